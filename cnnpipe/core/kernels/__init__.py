@@ -1,0 +1,1 @@
+"""The compiled float32 route. Only `routes` and `compiling` can be imported without Numba's start-up."""

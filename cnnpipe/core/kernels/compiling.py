@@ -1,0 +1,109 @@
+"""Compiles kernels on first use and keeps them in a cache that many jobs can share."""
+
+import functools
+import hashlib
+import logging
+import os
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import llvmlite.binding
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so they need no reference counting.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_lock = threading.Lock()
+
+
+def _cpu_features() -> str:
+    features = numba.config.CPU_FEATURES
+    return str(llvmlite.binding.get_host_cpu_features().flatten() if features is None else features)
+
+
+def _vector_lanes() -> int:
+    features = _cpu_features().split(",")
+    native = 16 if "+avx512f" in features else 8 if "+avx" in features else 4
+    return int(os.environ.get("CNNPIPE_LANES", native))
+
+
+LANES = _vector_lanes()
+
+
+def inlined(function: Function) -> Function:
+    """A helper that is compiled into each kernel that calls it."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+
+
+def kernel(function: Function) -> Function:
+    """A function that Python calls, compiled once for each set of argument types."""
+
+    @functools.cache
+    def compiled(*argument_types: Any) -> Any:
+        return compile_cached(numba.njit, function, argument_types)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        with _lock:
+            dispatcher = compiled(*map(numba.typeof, arguments))
+        return dispatcher(*arguments)
+
+    return cast(Function, call)
+
+
+def compile_cached(decorator: Any, function: Callable[..., Any], signature: Any, variant: object = "") -> Any:
+    """Compile one signature of a function, or load it from the cache.
+
+    Each variant gets a folder of its own. Numba numbers the entries that share a folder, and two
+    jobs that add different entries at once can take the same number.
+    """
+    root = _cache_root()
+    if root is None:
+        _announce()
+        return decorator(signature, **_OPTIONS)(function)
+    folder = root / f"{function.__name__}-{_digest(signature, variant)}"
+    if not any(folder.glob("*/*.nbc")):
+        _announce()
+    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        return decorator(signature, cache=True, **_OPTIONS)(function)
+    except OSError:  # A full disk or quota costs the cache, not the run.
+        return decorator(signature, **_OPTIONS)(function)
+    finally:
+        numba.config.CACHE_DIR = users_folder
+
+
+@functools.cache
+def _announce() -> None:
+    logging.getLogger("cnnpipe").info("Compiling kernels for this CPU; later runs reuse them.")
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def _cache_root() -> Path | None:
+    """The first writable cache. Its name covers every kernel file, since Numba checks only one."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    cpu = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
+    version = _digest(sources, numba.__version__, cpu, _cpu_features(), LANES)
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (Path's raises)
+    temporary = Path(tempfile.gettempdir(), f"cnnpipe-{os.getuid()}")
+    for folder in (Path(numba.config.CACHE_DIR or home, "cnnpipe"), temporary):
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Cached kernels are code, so never take them from a folder that someone else planted.
+            if folder == temporary and folder.lstat().st_uid != os.getuid():
+                continue
+            (folder / version).mkdir(exist_ok=True)
+            tempfile.TemporaryFile(dir=folder / version).close()
+        except OSError:
+            continue
+        return folder / version
+    return None

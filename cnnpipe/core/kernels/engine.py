@@ -1,0 +1,148 @@
+"""Lays filters and pixels out for the kernels, and calls them."""
+
+import math
+import threading
+
+import numpy as np
+
+from cnnpipe.core.buffers import aligned_empty
+from cnnpipe.core.features import FilterBank
+from cnnpipe.core.kernels import finishing
+from cnnpipe.core.kernels.compiling import LANES
+from cnnpipe.core.kernels.direct import convolve_directly
+from cnnpipe.core.kernels.finishing import Response, Sink
+from cnnpipe.core.kernels.fourier import transform_address
+from cnnpipe.core.kernels.preparing import centre, contrast_gains
+from cnnpipe.core.kernels.routes import Route
+from cnnpipe.core.kernels.simd import WIDTH
+from cnnpipe.core.kernels.spectral import Tiling, convolve_spectra, transform_tiles
+from cnnpipe.core.pooling import Cells, Operation
+from cnnpipe.core.regions import Array, Region, ceil_div
+
+_ACTIVATIONS = {
+    "sigmoid": finishing.SIGMOID,
+    "threshold": finishing.THRESHOLD,
+    "abs": finishing.ABSOLUTE,
+    "relu": finishing.RELU,
+}
+_MODES = {None: finishing.STORE, "mean": finishing.SUM, "max": finishing.MAX}
+_KERNEL_DTYPES = (np.uint8, np.float32, np.float64)
+_MOST_ROUNDING = 3e-5
+
+
+def make_sink(out: Array, op: Operation | None, rows: Cells, columns: Cells, window: Region) -> Sink:
+    """Send a window's values to the cells of `out` that it meets."""
+    met_rows, rows = rows.meeting(window[1])
+    met_columns, columns = columns.meeting(window[2])
+
+    def cells_holding(cells: Cells, span: slice) -> Array:
+        positions = np.arange(span.stop - span.start)
+        return np.stack([np.searchsorted(bound, positions, "right") for bound in (cells.stops, cells.starts)], 1)
+
+    lookups = cells_holding(rows, window[1]), cells_holding(columns, window[2]), np.stack(columns, 1)
+    return Sink(_MODES[op], out[window[0]], met_rows.start, met_columns.start, *lookups)
+
+
+class Engine:
+    """One batch of filters, ready for one route. Threads may share it."""
+
+    def __init__(self, bank: FilterBank, route: Route) -> None:
+        self._bank, self._route = bank, route
+        filters = np.pad(bank.filters, [(0, -len(bank) % WIDTH), (0, 0), (0, 0), (0, 0)])
+        self._bias = np.pad(bank.bias, (0, -len(bank) % WIDTH))
+        self._channel_sums = filters.sum(axis=(1, 2))
+        self._channel_energy = np.square(filters).sum(axis=(1, 2)).max(axis=0)
+        groups = filters.reshape(-1, WIDTH, *filters.shape[1:])
+        self._filters = _filter_spectra(groups, route) if route.tile else _filter_taps(groups)
+        self._transforms = [transform_address(length) for length in route.tile or ()]
+        self._scratch = threading.local()
+
+    def run(self, raw: Array, scale: float, sink: Sink) -> Array:
+        """Convolve `raw` (image, row, column, channel) into `sink`.
+
+        Returns the images left undone: those whose values span too wide a range for float32.
+        """
+        dtype = next(dtype for dtype in _KERNEL_DTYPES if np.can_cast(raw.dtype, dtype))
+        raw = np.require(raw, dtype, "CW")
+        n_images, n_rows, n_columns, n_channels = raw.shape
+        pixels = self._buffer("pixels", *raw.shape)
+        means, variances = np.zeros((2, n_images, n_channels))
+        flat = n_images, n_rows, n_columns * n_channels
+        centre(raw.reshape(flat), scale, np.empty((2, flat[2])), pixels.reshape(flat), means, variances)
+
+        response, gain = self._response(raw, scale, means, sink)
+        rounding = np.finfo(np.float32).eps * gain * np.sqrt(np.vecdot(variances, self._channel_energy))
+        is_safe = rounding <= _MOST_ROUNDING
+        convolve = self._through_spectra if self._route.tile else self._directly
+        convolve(pixels, np.flatnonzero(is_safe), response, sink)
+        return np.flatnonzero(~is_safe)
+
+    def _response(self, raw: Array, scale: float, means: Array, sink: Sink) -> tuple[Response, Array | float]:
+        """How responses to centred pixels become values, and each image's largest gain."""
+        bank, route = self._bank, self._route
+        unit = -math.log2(math.e) if bank.activation.name == "sigmoid" else 1.0
+        largest_gain: Array | float = 1.0
+        if contrast := bank.contrast:
+            gains = np.empty((len(raw), len(sink.row_cells), len(sink.column_cells)), np.float32)
+            levelling = scale / contrast.channel_scale, contrast.channel_mean / contrast.channel_scale
+            sums = np.empty((*raw.shape[1:3], 2))
+            contrast_gains(raw, *levelling, route.patch, route.stride, contrast.variance_floor, sums, gains)
+            largest_gain = gains.max(axis=(1, 2))
+            offsets, biases = np.vecdot((means - contrast.channel_mean)[:, None], self._channel_sums), self._bias
+        else:
+            # The bias joins the offset in float64: for data far from zero the two nearly cancel.
+            gains = np.ones((1, 1, len(sink.column_cells)), np.float32)
+            offsets, biases = np.vecdot(means[:, None], self._channel_sums) + self._bias, 0 * self._bias
+        gains *= unit
+        activation = _ACTIVATIONS[bank.activation.name], float(bank.activation.alpha)
+        response = Response(offsets.astype(np.float32), gains, (biases * unit).astype(np.float32), *activation)
+        return response, largest_gain
+
+    def _directly(self, pixels: Array, images: Array, response: Response, sink: Sink) -> None:
+        line = self._buffer("line", (len(sink.column_cells) + 6) * WIDTH)
+        convolve_directly(pixels, images, self._filters, self._route.stride, line, response, sink)
+
+    def _through_spectra(self, pixels: Array, images: Array, response: Response, sink: Sink) -> None:
+        route = self._route
+        assert route.tile
+        rows, columns = route.tile
+        tops = np.arange(0, len(sink.row_cells), route.step[0])
+        lefts = np.arange(0, len(sink.column_cells), route.step[1])
+        origins = np.stack(np.meshgrid(images, tops, lefts, indexing="ij"), axis=-1).reshape(-1, 3)
+        tiling = Tiling(origins, route.tile, route.step, route.stride, *self._transforms)
+        spectra = self._buffer("spectra", len(origins), rows * columns, route.n_planes, 2)
+        # The spare column keeps a column's values from all falling in one cache set.
+        grids = self._buffer("grids", route.tiles_at_once, rows, columns + 1, WIDTH)
+        products = self._buffer("products", route.tiles_at_once, columns if rows == 1 else rows, WIDTH)
+        line = self._buffer("line", columns * WIDTH)
+        transform_tiles(pixels, tiling, grids[0], spectra)
+        convolve_spectra(spectra, tiling, self._filters, products, grids, line, response, sink)
+
+    def _buffer(self, name: str, *shape: int) -> Array:
+        return aligned_empty(shape, np.float32)
+
+
+def _filter_taps(groups: Array) -> Array:
+    n_groups, _, rows, columns, n_channels = groups.shape
+    taps = aligned_empty((n_groups, rows, columns * n_channels, WIDTH), np.float32)
+    taps[:] = np.moveaxis(groups, 1, -1).reshape(taps.shape)
+    return taps
+
+
+def _filter_spectra(groups: Array, route: Route) -> Array:
+    """(group, frequency, plane, lane), scaled so that the kernels' transforms need no division."""
+    assert route.tile
+    (rows, columns), (row_stride, column_stride) = route.tile, route.stride
+    reach = [ceil_div(patch, stride) for patch, stride in zip(route.patch, route.stride, strict=True)]
+    down, along = (
+        (np.exp(2j * np.pi * np.outer(np.arange(length), np.arange(taps)) / length) / length).astype(np.complex64)
+        for length, taps in zip(route.tile, reach, strict=True)
+    )
+    spectra = aligned_empty((len(groups), rows * columns, route.n_planes, WIDTH), np.float32)
+    padded = np.zeros((reach[0] * row_stride, reach[1] * column_stride, route.n_channels, LANES), np.complex64)
+    for group, spectrum in zip(groups, spectra, strict=True):
+        padded[: route.patch[0], : route.patch[1]] = np.moveaxis(group[:LANES] + 1j * group[LANES:], 0, -1)
+        phases = padded.reshape(reach[0], row_stride, reach[1], -1).swapaxes(1, 2).reshape(*reach, -1)
+        transformed = (down @ (along @ phases).swapaxes(0, 1)).reshape(rows * columns, -1, LANES)
+        spectrum[..., :LANES], spectrum[..., LANES:] = transformed.real, transformed.imag
+    return spectra

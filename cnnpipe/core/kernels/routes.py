@@ -1,0 +1,89 @@
+"""Chooses between the direct route and Fourier tiles of each size, from shapes alone.
+
+Costs are cycles for one group of 32 features, fitted on an AVX-512 core. They only rank the choices.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+from cnnpipe.core.regions import Size, ceil_div
+
+LENGTHS = (8, 12, 16, 20, 24, 28, 32, 36, 40, 48, 64, 96, 128)
+ONE_ROW_LENGTHS = (*LENGTHS, 192, 256)
+GROUP = 32
+_GROUP_BYTES = 4 * GROUP
+_CACHE_BYTES = 900_000
+_MOST_SPECTRA_BYTES = 128 * 2**20
+
+
+@dataclass(frozen=True)
+class Route:
+    size: Size  # The output positions of one call, for each image.
+    patch: Size
+    stride: Size
+    n_channels: int
+    tile: Size | None = None  # None is the direct route.
+
+    @property
+    def n_planes(self) -> int:
+        return self.n_channels * self.stride[0] * self.stride[1]
+
+    @property
+    def step(self) -> Size:
+        """The outputs that one tile gives."""
+        assert self.tile
+        rows, columns = (n - ceil_div(p, s) + 1 for n, p, s in zip(self.tile, self.patch, self.stride, strict=True))
+        return rows, columns
+
+    @property
+    def n_tiles(self) -> int:
+        return ceil_div(self.size[0], self.step[0]) * ceil_div(self.size[1], self.step[1])
+
+    @property
+    def filter_values(self) -> int:
+        """The vectors that the kernel keeps for one group's filters."""
+        return math.prod(self.tile) * self.n_planes if self.tile else math.prod(self.patch) * self.n_channels
+
+    @property
+    def tiles_at_once(self) -> int:
+        """Filter spectra that overflow the cache are shared by as many tiles as fit in it."""
+        assert self.tile
+        if self._cache_needed <= _CACHE_BYTES:
+            return 1
+        return max(1, min(16, _CACHE_BYTES * 2 // 3 // (math.prod(self.tile) * _GROUP_BYTES)))
+
+    @property
+    def _cache_needed(self) -> int:
+        assert self.tile
+        return (self.filter_values + math.prod(self.tile)) * _GROUP_BYTES
+
+    def cost(self, n_groups: int) -> float:
+        rows, columns = self.size
+        if self.tile is None:
+            return 1.1 * rows * ceil_div(columns, 6) * 6 * self.filter_values
+        tile_rows, tile_columns = self.tile
+        fetching = 0 if self._cache_needed <= _CACHE_BYTES else 3 / self.tiles_at_once
+        products = self.filter_values * (2.3 + fetching)
+        down = tile_columns * _transform_cost(tile_rows)
+        forward = self.filter_values * 5 / n_groups
+        tiles_across = ceil_div(columns, self.step[1])
+        return self.n_tiles * (products + down + forward) + rows * tiles_across * _transform_cost(tile_columns)
+
+
+def _transform_cost(length: int) -> float:
+    return 0 if length == 1 else 30 + 1.2 * length * math.log2(length)
+
+
+def candidates(size: Size, patch: Size, stride: Size, n_channels: int) -> list[Route]:
+    tiles = [(1, length) for length in ONE_ROW_LENGTHS] + list(itertools.product(LENGTHS, LENGTHS))
+    routes = [Route(size, patch, stride, n_channels, tile) for tile in tiles]
+    return [Route(size, patch, stride, n_channels), *(route for route in routes if min(route.step) > 0)]
+
+
+def choose_route(size: Size, patch: Size, stride: Size, n_channels: int, n_features: int, batch: int) -> Route:
+    n_groups = ceil_div(batch, GROUP)
+    most_values = _MOST_SPECTRA_BYTES // (ceil_div(n_features, batch) * n_groups * _GROUP_BYTES)
+    routes = candidates(size, patch, stride, n_channels)
+    affordable = (route for route in routes if route.tile is None or route.filter_values <= most_values)
+    return min(affordable, key=lambda route: route.cost(n_groups))

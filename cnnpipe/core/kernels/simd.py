@@ -1,0 +1,165 @@
+"""A vector type for Numba that holds one float32 for each feature of a group.
+
+A group fills two of the CPU's registers. The Fourier route reads the two as the real and imaginary
+parts of complex numbers. Nothing here checks bounds.
+"""
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from cnnpipe.core.kernels.compiling import LANES
+
+WIDTH = 2 * LANES
+FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+_INT = ir.IntType(32)
+_INTS = ir.VectorType(_INT, WIDTH)
+
+Vector: TypeAlias = Any
+
+
+class VectorType(types.Type):  # type: ignore[misc]
+    pass
+
+
+vector = VectorType("Vector")
+register_model(VectorType)(lambda manager, numba_type: models.PrimitiveModel(manager, numba_type, FLOATS))
+
+
+def instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make a Numba function from one that emits LLVM code. `Array` parameters arrive as pointers."""
+
+    def decorate(emit: Callable[..., Any]) -> Callable[..., Any]:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            operands = [
+                context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
+                for kind, value in zip(signature.args, values, strict=True)
+            ]
+            return emit(builder, *operands)
+
+        def declare(given: tuple[Any, ...]) -> Any:
+            kinds = [kind if wanted is types.Array else wanted for kind, wanted in zip(given, parameters, strict=True)]
+            return result(*kinds), generate
+
+        # Numba reads the number of arguments from the function's own signature.
+        by_count = [
+            lambda _, a: declare((a,)),
+            lambda _, a, b: declare((a, b)),
+            lambda _, a, b, c: declare((a, b, c)),
+            lambda _, a, b, c, d: declare((a, b, c, d)),
+            lambda _, a, b, c, d, e: declare((a, b, c, d, e)),
+        ]
+        function: Callable[..., Any] = intrinsic(by_count[len(parameters) - 1])
+        return function
+
+    return decorate
+
+
+def _constant(values: Iterable[int]) -> Any:
+    return ir.Constant(_INTS, list(values))
+
+
+def _broadcast(builder: Any, scalar: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, WIDTH), ir.Undefined)
+    first = builder.insert_element(empty, scalar, _INT(0))
+    return builder.shuffle_vector(first, first, _constant([0] * WIDTH))
+
+
+def vector_pointer(builder: Any, data: Any, offset: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [offset]), FLOATS.as_pointer())
+
+
+@instruction(vector, types.Array, types.intp)
+def load(builder: Any, data: Any, offset: Any) -> Any:
+    return builder.load(vector_pointer(builder, data, offset), align=4)
+
+
+@instruction(types.void, types.Array, types.intp, vector)
+def store(builder: Any, data: Any, offset: Any, value: Any) -> None:
+    builder.store(value, vector_pointer(builder, data, offset), align=4)
+
+
+def _call_masked(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.{name}.v{WIDTH}f32.p0")
+    return builder.call(function, arguments)
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    return builder.icmp_signed("<", _constant(range(WIDTH)), _broadcast(builder, builder.trunc(count, _INT)))
+
+
+@instruction(vector, types.Array, types.intp, types.intp)
+def load_first(builder: Any, data: Any, offset: Any, count: Any) -> Any:
+    """Load `count` lanes; the others are zero."""
+    arguments = [vector_pointer(builder, data, offset), _INT(4), _first_lanes(builder, count), FLOATS(None)]
+    return _call_masked(builder, "load", FLOATS, arguments)
+
+
+@instruction(types.void, types.Array, types.intp, vector, types.intp)
+def store_first(builder: Any, data: Any, offset: Any, value: Any, count: Any) -> None:
+    arguments = [value, vector_pointer(builder, data, offset), _INT(4), _first_lanes(builder, count)]
+    _call_masked(builder, "store", ir.VoidType(), arguments)
+
+
+@instruction(vector, types.float32)
+def splat(builder: Any, scalar: Any) -> Any:
+    return _broadcast(builder, scalar)
+
+
+@instruction(vector, types.Array, types.intp)
+def load_splat(builder: Any, data: Any, offset: Any) -> Any:
+    return _broadcast(builder, builder.load(builder.gep(data, [offset])))
+
+
+def _define_operator(python_operator: Callable[..., Any], name: str) -> None:
+    @instruction(vector, vector, vector)
+    def operation(builder: Any, x: Any, y: Any) -> Any:
+        return getattr(builder, name)(x, y, flags=["contract"])
+
+    overload(python_operator, inline="always")(
+        lambda x, y: (lambda x, y: operation(x, y)) if x == y == vector else None
+    )
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+
+
+@instruction(vector, vector, vector)
+def minimum(builder: Any, x: Any, y: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", x, y), x, y)
+
+
+@instruction(vector, vector, vector)
+def maximum(builder: Any, x: Any, y: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", x, y), x, y)
+
+
+@instruction(vector, vector)
+def times_i(builder: Any, x: Any) -> Any:
+    """(real, imaginary) becomes (−imaginary, real)."""
+    return builder.shuffle_vector(x, builder.fneg(x), _constant([*range(3 * LANES, 4 * LANES), *range(LANES)]))
+
+
+def _interleaving(half: int) -> Callable[..., Any]:
+    lanes = range(half * LANES, (half + 1) * LANES)
+    order = _constant(lane + source for lane in lanes for source in (0, WIDTH))
+    return instruction(vector, vector, vector)(lambda builder, x, y: builder.shuffle_vector(x, y, order))
+
+
+interleave_low, interleave_high = _interleaving(0), _interleaving(1)
+
+
+@instruction(vector, vector, vector)
+def scale_by_power_of_two(builder: Any, value: Any, low_bits: Any) -> Any:
+    """Add the integer held in the low mantissa bits of `low_bits` to the exponent of `value`."""
+    exponent = builder.shl(builder.bitcast(low_bits, _INTS), _constant([23] * WIDTH))
+    return builder.bitcast(builder.add(builder.bitcast(value, _INTS), exponent), FLOATS)

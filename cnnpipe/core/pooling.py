@@ -1,0 +1,118 @@
+"""The cells that pooling reduces, and running totals over them."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from cnnpipe.core.regions import Array, Region, Size, describe
+from cnnpipe.errors import CnnpipeError
+
+Operation: TypeAlias = Literal["mean", "max"]
+
+# A float32 sum of more terms than this is carried over to float64 as it goes.
+SHORT_SUM = 1024
+
+
+class Cells(NamedTuple):
+    """Spans of positions along one axis, in order. They may overlap or leave gaps."""
+
+    starts: Array
+    stops: Array
+
+    def select(self, cells: slice) -> "Cells":
+        return Cells(self.starts[cells], self.stops[cells])
+
+    @property
+    def extent(self) -> slice:
+        return slice(int(self.starts[0]), int(self.stops[-1]))
+
+    def meeting(self, span: slice) -> tuple[slice, "Cells"]:
+        """Which cells meet a span, and their parts inside it, counted from its start."""
+        first = int(np.searchsorted(self.stops, span.start, side="right"))
+        met = slice(first, max(first, int(np.searchsorted(self.starts, span.stop))))
+        return met, Cells(*(np.clip(bound, span.start, span.stop) - span.start for bound in self.select(met)))
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """Regions of `size` a `stride` apart, or the cells of a `grid`; then a power of each value."""
+
+    op: Operation = "mean"
+    size: Size | None = None
+    stride: Size | None = None
+    grid: Size | None = None
+    power: float = 1.0
+
+    def cells(self, map_size: Size) -> tuple[Cells, Cells]:
+        needed = self.size or self.grid
+        assert needed is not None
+        if needed[0] > map_size[0] or needed[1] > map_size[1]:
+            what = "pooling region" if self.size else "grid"
+            raise CnnpipeError(
+                f"a {describe(needed)} {what} does not fit in maps of {describe(map_size)}; "
+                f"choose a smaller {what}, such as {describe(np.minimum(needed, map_size).tolist())}"
+            )
+        return self._cells_along(0, map_size[0]), self._cells_along(1, map_size[1])
+
+    def _cells_along(self, axis: int, length: int) -> Cells:
+        if self.size:
+            starts = np.arange(0, length - self.size[axis] + 1, (self.stride or self.size)[axis])
+            return Cells(starts, starts + self.size[axis])
+        assert self.grid is not None
+        bounds = np.arange(self.grid[axis] + 1) * length // self.grid[axis]
+        return Cells(bounds[:-1], bounds[1:])
+
+
+class Totals:
+    """Pools values that arrive a window at a time into `out` (image, cell row, cell column, channel).
+
+    A window is (images, rows, columns): images count from the first of `out`, and rows and columns
+    are positions on the whole map.
+    """
+
+    def __init__(self, pooling: Pooling, rows: Cells, columns: Cells, out: Array) -> None:
+        self.pooling, self.rows, self.columns, self.out = pooling, rows, columns, out
+        self._areas = np.outer(rows.stops - rows.starts, columns.stops - columns.starts)
+        is_long = pooling.op == "mean" and self._areas.max() > SHORT_SUM
+        self._long_sums = np.zeros(out.shape) if is_long else None
+        out.fill(0 if pooling.op == "mean" else -np.inf)
+
+    def add(self, values: Array, window: Region) -> None:
+        combine = np.add if self.pooling.op == "mean" else np.maximum
+        met_rows, rows = self.rows.meeting(window[1])
+        met_columns, columns = self.columns.meeting(window[2])
+        totals = (self.out if self._long_sums is None else self._long_sums)[window[0], met_rows, met_columns]
+        if totals.size:
+            reduced = _reduce(combine, _reduce(combine, values, rows, 1), columns, 2)
+            combine(totals, reduced, out=totals, casting="same_kind")
+
+    def carry(self, images: slice) -> None:
+        """Move what a kernel has added to `out` into the long sums."""
+        if self._long_sums is not None:
+            self._long_sums[images] += self.out[images]
+            self.out[images] = 0
+
+    def finish(self, scale: float = 1.0) -> None:
+        out = self.out
+        factor = scale / self._areas[:, :, None] if self.pooling.op == "mean" else np.float64(scale)
+        if self._long_sums is not None:
+            np.multiply(self._long_sums, factor, out=out, casting="same_kind")
+        elif np.any(factor != 1):
+            out *= factor.astype(out.dtype)
+        if self.pooling.power != 1:
+            np.copysign(np.abs(out) ** self.pooling.power, out, out=out)
+
+
+def _reduce(combine: np.ufunc, values: Array, cells: Cells, axis: int) -> Array:
+    """Reduce each cell along one axis, looping over the cells or over their length, whichever is less."""
+    lengths = cells.stops - cells.starts
+    dtype = np.result_type(values, np.float32 if lengths.max() <= 64 else np.float64)
+    before = (slice(None),) * axis
+    if lengths.min() == lengths.max() < len(lengths):
+        total: Array = values.take(cells.starts, axis).astype(dtype, copy=False)
+        for offset in range(1, lengths[0]):
+            combine(total, values.take(cells.starts + offset, axis), out=total)
+        return total
+    spans = zip(cells.starts, cells.stops, strict=True)
+    return np.stack([combine.reduce(values[*before, a:b], axis, dtype) for a, b in spans], axis)

@@ -1,0 +1,70 @@
+"""Rectangular parts of arrays, and how to cut an array into parts of a given capacity."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Size: TypeAlias = tuple[int, int]
+Shape: TypeAlias = tuple[int, ...]
+Region: TypeAlias = tuple[slice, ...]
+
+
+def ceil_div(amount: int, step: int) -> int:
+    return -(-amount // step)
+
+
+def whole(shape: Sequence[int]) -> Region:
+    return tuple(slice(0, length) for length in shape)
+
+
+def shape_of(region: Region) -> Shape:
+    return tuple(span.stop - span.start for span in region)
+
+
+def overlap(first: Region, second: Region) -> Region:
+    """The part that two regions share; empty along an axis where they do not meet."""
+    starts = (max(a.start, b.start) for a, b in zip(first, second, strict=True))
+    stops = (min(a.stop, b.stop) for a, b in zip(first, second, strict=True))
+    return tuple(slice(start, max(start, stop)) for start, stop in zip(starts, stops, strict=True))
+
+
+def within(inner: Region, outer: Region) -> Region:
+    """Where `inner` lies in an array that holds just `outer`."""
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
+
+
+def split(region: Region, steps: Sequence[int]) -> Iterator[Region]:
+    """Cut a region into parts of shape `steps`, smaller at the far edges."""
+    return itertools.product(
+        *(
+            [slice(start, min(start + step, span.stop)) for start in range(span.start, span.stop, step)]
+            for span, step in zip(region, steps, strict=True)
+        )
+    )
+
+
+def even_step(length: int, most: int) -> int:
+    """The step of at most `most` that cuts `length` into equal parts, as nearly as it can."""
+    return ceil_div(length, ceil_div(length, max(1, most)))
+
+
+def fit_block(size: Size, capacity: int) -> tuple[int, int, int]:
+    """(images, rows, columns) holding at most `capacity` positions of images of this size.
+
+    Whole images come in powers of two, so that the chunks of one stage nest in those of the next.
+    A larger image is cut into near-squares.
+    """
+    rows, columns = size
+    capacity = max(1, capacity)
+    if rows * columns <= capacity:
+        return 2 ** int(math.log2(capacity // (rows * columns))), rows, columns
+    rows = even_step(rows, max(math.isqrt(capacity), capacity // columns))
+    return 1, rows, even_step(columns, capacity // rows)
+
+
+def describe(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape))
