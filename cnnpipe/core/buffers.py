@@ -1,4 +1,4 @@
-"""Arrays that start on a page, as vector loads and direct disk transfers want."""
+"""Arrays for blocks of maps: aligned for vector loads and direct disk transfers, in the stored type."""
 
 import math
 from collections.abc import Sequence
@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cnnpipe.core.regions import Array
+from cnnpipe.errors import CnnpipeError
 
 PAGE = 4096
+_FEW = 2**20  # NumPy converts this many halves sooner than Numba starts.
 
 
 def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
@@ -16,3 +18,25 @@ def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
     memory = np.empty(n_bytes + PAGE, np.uint8)
     start = -memory.ctypes.data % PAGE
     return memory[start : start + n_bytes].view(dtype).reshape(shape)
+
+
+def as_number(values: Array) -> Array:
+    """float16 is for storage only."""
+    if values.dtype != np.float16:
+        return values
+    if values.size < _FEW:
+        return values.astype(np.float32)
+    from cnnpipe.core.kernels.halves import widen
+
+    return widen(values)
+
+
+def as_stored(values: Array, dtype: DTypeLike) -> Array:
+    if np.dtype(dtype) != np.float16:
+        return values
+    from cnnpipe.core.kernels.halves import narrow
+
+    halves = aligned_empty(values.shape, dtype)
+    if not narrow(values, halves):
+        raise CnnpipeError("a value is too large for float16, which ends at 65,504; use --dtype float32")
+    return halves

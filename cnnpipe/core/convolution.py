@@ -21,6 +21,7 @@ class Maps:
     shape: Shape
     read: Callable[[Region], Array]
     scale: float = 1.0  # What stored values are multiplied by.
+    chunks: Shape | None = None  # The regions that are cheapest to read.
 
     @classmethod
     def of(cls, values: Array, scale: float = 1.0) -> "Maps":
@@ -31,7 +32,7 @@ class Maps:
         inside = overlap(region, whole(self.shape))
         if inside == region:
             return self.read(region)
-        values = self.read(overlap(whole(self.shape), inside))
+        values = self.read(inside)
         padded = np.zeros(shape_of(region), values.dtype)
         padded[within(inside, region)] = values
         return padded

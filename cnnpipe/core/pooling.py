@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from cnnpipe.core.regions import Array, Region, Size, describe
+from cnnpipe.core.regions import Array, Region, Size, describe, within
 from cnnpipe.errors import CnnpipeError
 
 Operation: TypeAlias = Literal["mean", "max"]
@@ -19,6 +19,10 @@ class Cells(NamedTuple):
 
     starts: Array
     stops: Array
+
+    @classmethod
+    def each(cls, length: int) -> "Cells":
+        return cls(np.arange(length), np.arange(1, length + 1))
 
     def select(self, cells: slice) -> "Cells":
         return Cells(self.starts[cells], self.stops[cells])
@@ -65,39 +69,50 @@ class Pooling:
 
 
 class Totals:
-    """Pools values that arrive a window at a time into `out` (image, cell row, cell column, channel).
+    """Gathers values that arrive a window at a time into `out` (image, cell row, cell column, channel).
 
-    A window is (images, rows, columns): images count from the first of `out`, and rows and columns
-    are positions on the whole map.
+    A window is a part of `positions`: (images, rows, columns) of the whole maps. Without pooling,
+    each position is a cell of its own.
     """
 
-    def __init__(self, pooling: Pooling, rows: Cells, columns: Cells, out: Array) -> None:
+    def __init__(self, pooling: Pooling | None, images: slice, rows: Cells, columns: Cells, out: Array) -> None:
         self.pooling, self.rows, self.columns, self.out = pooling, rows, columns, out
-        self._areas = np.outer(rows.stops - rows.starts, columns.stops - columns.starts)
-        is_long = pooling.op == "mean" and self._areas.max() > SHORT_SUM
-        self._long_sums = np.zeros(out.shape) if is_long else None
-        out.fill(0 if pooling.op == "mean" else -np.inf)
+        self.positions = images, rows.extent, columns.extent
+        self._long_sums = None
+        if pooling:
+            out.fill(0 if pooling.op == "mean" else -np.inf)
+            self._areas = np.outer(rows.stops - rows.starts, columns.stops - columns.starts)
+            if pooling.op == "mean" and self._areas.max() > SHORT_SUM:
+                self._long_sums = np.zeros(out.shape)
+
+    def images_of(self, window: Region) -> slice:
+        return within(window, self.positions)[0]
 
     def add(self, values: Array, window: Region) -> None:
-        combine = np.add if self.pooling.op == "mean" else np.maximum
         met_rows, rows = self.rows.meeting(window[1])
         met_columns, columns = self.columns.meeting(window[2])
-        totals = (self.out if self._long_sums is None else self._long_sums)[window[0], met_rows, met_columns]
-        if totals.size:
-            reduced = _reduce(combine, _reduce(combine, values, rows, 1), columns, 2)
-            combine(totals, reduced, out=totals, casting="same_kind")
+        target = self.out if self._long_sums is None else self._long_sums
+        totals = target[self.images_of(window), met_rows, met_columns]
+        if not self.pooling:
+            totals[:] = values
+        elif totals.size:
+            combine: np.ufunc = np.add if self.pooling.op == "mean" else np.maximum
+            combine(totals, _reduce(combine, _reduce(combine, values, rows, 1), columns, 2), out=totals)
 
-    def carry(self, images: slice) -> None:
+    def carry(self, window: Region) -> None:
         """Move what a kernel has added to `out` into the long sums."""
         if self._long_sums is not None:
+            images = self.images_of(window)
             self._long_sums[images] += self.out[images]
             self.out[images] = 0
 
     def finish(self, scale: float = 1.0) -> None:
+        if not self.pooling:
+            return
         out = self.out
-        factor = scale / self._areas[:, :, None] if self.pooling.op == "mean" else np.float64(scale)
+        factor = scale / self._areas[:, :, None] if self.pooling.op == "mean" else np.array(scale)
         if self._long_sums is not None:
-            np.multiply(self._long_sums, factor, out=out, casting="same_kind")
+            np.multiply(self._long_sums, factor, out=out)
         elif np.any(factor != 1):
             out *= factor.astype(out.dtype)
         if self.pooling.power != 1:

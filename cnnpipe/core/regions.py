@@ -47,6 +47,14 @@ def split(region: Region, steps: Sequence[int]) -> Iterator[Region]:
     )
 
 
+def grid_cells(region: Region, steps: Sequence[int]) -> Iterator[Region]:
+    """The whole cells that a region meets, in a grid of `steps` that starts at zero."""
+    if 0 in shape_of(region):
+        return iter(())
+    bounds = zip(region, steps, strict=True)
+    return split(tuple(slice(s.start // step * step, ceil_div(s.stop, step) * step) for s, step in bounds), steps)
+
+
 def even_step(length: int, most: int) -> int:
     """The step of at most `most` that cuts `length` into equal parts, as nearly as it can."""
     return ceil_div(length, ceil_div(length, max(1, most)))

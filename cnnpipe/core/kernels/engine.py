@@ -15,8 +15,8 @@ from cnnpipe.core.kernels.fourier import transform_address
 from cnnpipe.core.kernels.preparing import centre, contrast_gains
 from cnnpipe.core.kernels.routes import Route
 from cnnpipe.core.kernels.simd import WIDTH
-from cnnpipe.core.kernels.spectral import Tiling, convolve_spectra, transform_tiles
-from cnnpipe.core.pooling import Cells, Operation
+from cnnpipe.core.kernels.spectral import QUAD, Tiling, convolve_spectra, transform_tiles
+from cnnpipe.core.pooling import Cells, Totals
 from cnnpipe.core.regions import Array, Region, ceil_div
 
 _ACTIVATIONS = {
@@ -25,22 +25,23 @@ _ACTIVATIONS = {
     "abs": finishing.ABSOLUTE,
     "relu": finishing.RELU,
 }
-_MODES = {None: finishing.STORE, "mean": finishing.SUM, "max": finishing.MAX}
+_MODES = {"mean": finishing.SUM, "max": finishing.MAX}
 _KERNEL_DTYPES = (np.uint8, np.float32, np.float64)
 _MOST_ROUNDING = 3e-5
 
 
-def make_sink(out: Array, op: Operation | None, rows: Cells, columns: Cells, window: Region) -> Sink:
-    """Send a window's values to the cells of `out` that it meets."""
-    met_rows, rows = rows.meeting(window[1])
-    met_columns, columns = columns.meeting(window[2])
+def _sink(totals: Totals, window: Region) -> Sink:
+    """Send a window's values to the cells that it meets."""
+    met_rows, rows = totals.rows.meeting(window[1])
+    met_columns, columns = totals.columns.meeting(window[2])
 
     def cells_holding(cells: Cells, span: slice) -> Array:
         positions = np.arange(span.stop - span.start)
         return np.stack([np.searchsorted(bound, positions, "right") for bound in (cells.stops, cells.starts)], 1)
 
     lookups = cells_holding(rows, window[1]), cells_holding(columns, window[2]), np.stack(columns, 1)
-    return Sink(_MODES[op], out[window[0]], met_rows.start, met_columns.start, *lookups)
+    mode = _MODES[totals.pooling.op] if totals.pooling else finishing.STORE
+    return Sink(mode, totals.out[totals.images_of(window)], met_rows.start, met_columns.start, *lookups)
 
 
 class Engine:
@@ -57,8 +58,8 @@ class Engine:
         self._transforms = [transform_address(length) for length in route.tile or ()]
         self._scratch = threading.local()
 
-    def run(self, raw: Array, scale: float, sink: Sink) -> Array:
-        """Convolve `raw` (image, row, column, channel) into `sink`.
+    def run(self, raw: Array, scale: float, totals: Totals, window: Region) -> list[int]:
+        """Convolve `raw` (image, row, column, channel), the source of a window, into `totals`.
 
         Returns the images left undone: those whose values span too wide a range for float32.
         """
@@ -70,12 +71,14 @@ class Engine:
         flat = n_images, n_rows, n_columns * n_channels
         centre(raw.reshape(flat), scale, np.empty((2, flat[2])), pixels.reshape(flat), means, variances)
 
+        sink = _sink(totals, window)
         response, gain = self._response(raw, scale, means, sink)
         rounding = np.finfo(np.float32).eps * gain * np.sqrt(np.vecdot(variances, self._channel_energy))
         is_safe = rounding <= _MOST_ROUNDING
         convolve = self._through_spectra if self._route.tile else self._directly
         convolve(pixels, np.flatnonzero(is_safe), response, sink)
-        return np.flatnonzero(~is_safe)
+        totals.carry(window)
+        return [int(image) for image in np.flatnonzero(~is_safe)]
 
     def _response(self, raw: Array, scale: float, means: Array, sink: Sink) -> tuple[Response, Array | float]:
         """How responses to centred pixels become values, and each image's largest gain."""
@@ -110,10 +113,11 @@ class Engine:
         lefts = np.arange(0, len(sink.column_cells), route.step[1])
         origins = np.stack(np.meshgrid(images, tops, lefts, indexing="ij"), axis=-1).reshape(-1, 3)
         tiling = Tiling(origins, route.tile, route.step, route.stride, *self._transforms)
-        spectra = self._buffer("spectra", len(origins), rows * columns, route.n_planes, 2)
+        spectra = self._buffer("spectra", ceil_div(len(origins), QUAD), rows * columns, route.n_planes, QUAD, 2)
+        spectra[-1:] = 0
         # The spare column keeps a column's values from all falling in one cache set.
         grids = self._buffer("grids", route.tiles_at_once, rows, columns + 1, WIDTH)
-        products = self._buffer("products", route.tiles_at_once, columns if rows == 1 else rows, WIDTH)
+        products = self._buffer("products", rows, QUAD, WIDTH)
         line = self._buffer("line", columns * WIDTH)
         transform_tiles(pixels, tiling, grids[0], spectra)
         convolve_spectra(spectra, tiling, self._filters, products, grids, line, response, sink)

@@ -8,62 +8,72 @@ import cmath
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numba
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from cnnpipe.core.kernels.compiling import LANES, compile_cached
 from cnnpipe.core.kernels.simd import instruction
 
 _HALF = ir.VectorType(ir.FloatType(), LANES)
 _ADDRESS = ir.IntType(64)
-_FLAGS = ["contract", "nsz"]
+_IN_REGISTERS = 12
 
 
 @dataclass(frozen=True)
 class _Symbol:
+    """factor · (real + i·imaginary). The factor waits for the next addition, which it fuses into."""
+
     builder: Any
     real: Any
     imaginary: Any
-
-    def _pairwise(self, operation: Any, real: Any, imaginary: Any) -> "_Symbol":
-        parts = operation(self.real, real, flags=_FLAGS), operation(self.imaginary, imaginary, flags=_FLAGS)
-        return _Symbol(self.builder, *parts)
-
-    def __add__(self, other: "_Symbol") -> "_Symbol":
-        return self._pairwise(self.builder.fadd, other.real, other.imaginary)
-
-    def __sub__(self, other: "_Symbol") -> "_Symbol":
-        return self._pairwise(self.builder.fsub, other.real, other.imaginary)
+    factor: float = 1.0
 
     def __mul__(self, factor: float) -> "_Symbol":
-        constant = ir.Constant(_HALF, [factor] * LANES)
-        return self._pairwise(self.builder.fmul, constant, constant)
+        return replace(self, factor=self.factor * factor)
+
+    def __add__(self, other: "_Symbol") -> "_Symbol":
+        if abs(self.factor) != 1 == abs(other.factor):
+            return other + self
+        ratio = ir.Constant(_HALF, [other.factor / self.factor] * LANES)
+        kind = ir.FunctionType(_HALF, [_HALF] * 3)
+        fused = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.fmuladd.v{LANES}f32")
+        real = self.builder.call(fused, [other.real, ratio, self.real])
+        imaginary = self.builder.call(fused, [other.imaginary, ratio, self.imaginary])
+        return _Symbol(self.builder, real, imaginary, self.factor)
+
+    def __sub__(self, other: "_Symbol") -> "_Symbol":
+        return self + other * -1
+
+    def parts(self) -> list[Any]:
+        factor = ir.Constant(_HALF, [self.factor] * LANES)
+        return [self.builder.fmul(part, factor) for part in (self.real, self.imaginary)]
 
     def times_i(self) -> "_Symbol":
-        return _Symbol(self.builder, self.builder.fneg(self.imaginary), self.real)
+        return replace(self, real=self.builder.fneg(self.imaginary), imaginary=self.real)
 
     def rotated(self, step: int, length: int) -> "_Symbol":
         """Multiply by exp(2πi·step/length)."""
         if 4 * step % length == 0:
             return self.times_i().rotated(step - length // 4, length) if step else self
         root = cmath.exp(2j * math.pi * step / length)
-        # In this form both products fuse into additions: the second into the butterfly that follows.
-        if abs(root.real) > abs(root.imag):
-            return (self + self.times_i() * (root.imag / root.real)) * root.real
-        return (self.times_i() + self * (root.real / root.imag)) * root.imag
+        return self * root.real + self.times_i() * root.imag
 
 
-def _butterfly(x: Sequence[_Symbol]) -> list[_Symbol]:
-    """The transform of 2, 4 or an odd number of values."""
+_Later: TypeAlias = Callable[[], _Symbol]  # A value that is loaded only when it is needed.
+
+
+def _at_hand(value: _Symbol) -> _Later:
+    return lambda: value
+
+
+def _prime_transform(x: Sequence[_Symbol]) -> list[_Symbol]:
     if len(x) == 2:
         return [x[0] + x[1], x[0] - x[1]]
-    if len(x) == 4:
-        a, b, c, d = x[0] + x[2], x[0] - x[2], x[1] + x[3], (x[1] - x[3]).times_i()
-        return [a + c, b + d, a - c, b - d]
     half = range(1, len(x) // 2 + 1)
     sums, differences = [x[j] + x[-j] for j in half], [x[j] - x[-j] for j in half]
     y = [sum(sums, x[0])] * len(x)
@@ -76,31 +86,45 @@ def _butterfly(x: Sequence[_Symbol]) -> list[_Symbol]:
     return y
 
 
-def _transform(load: Callable[[int], _Symbol], inputs: range) -> Iterator[tuple[int, _Symbol]]:
-    """Yield (index, output). Loading late and yielding early keeps few values in registers."""
-    length = len(inputs)
-    if length == 1:
-        yield 0, load(inputs[0])
+def _transform(x: Sequence[_Later], park: Callable[[_Symbol], _Later]) -> Iterator[tuple[int, _Symbol]]:
+    """Yield (index, output). `park` puts a value in memory, between passes too long for the registers."""
+    length = len(x)
+    splits = [(p, length // p) for p in range(2, math.isqrt(length) + 1) if length % p == 0]
+    if not splits:
+        yield from enumerate(_prime_transform([value() for value in x]))
         return
-    radix = next(radix for radix in (4, 2, 3, 5, 7) if length % radix == 0)
-    parts = [dict(_transform(load, inputs[j::radix])) for j in range(radix)]
-    for k in range(length // radix):
-        outputs = _butterfly([part[k].rotated(j * k, length) for j, part in enumerate(parts)])
-        yield from zip(range(k, length, length // radix), outputs, strict=True)
+    # Factors with nothing in common need no rotations between the passes (Good and Thomas).
+    coprime = [(p, q) for p, q in splits if math.gcd(p, q) == 1 and q <= _IN_REGISTERS]
+    p, q = (coprime or splits)[-1]
+    keep = park if length > _IN_REGISTERS else _at_hand
+    parts = []
+    for j in range(p):
+        inputs = [x[((q * j if coprime else j) + p * m) % length] for m in range(q)]
+        parts.append({k: keep(y if coprime else y.rotated(j * k, length)) for k, y in _transform(inputs, park)})
+    for k in range(q):
+        outputs = range(k, length, q)
+        for m, y in _transform([part[k] for part in parts], park):
+            yield next(index for index in outputs if index % p == m) if coprime else outputs[m], y
 
 
 def _emit(length: int, builder: Any, source: Any, source_step: Any, target: Any, target_step: Any) -> None:
     def halves(start: Any, step: Any, index: int) -> list[Any]:
-        offset = builder.mul(step, _ADDRESS(index))
-        first = builder.gep(builder.inttoptr(start, ir.IntType(8).as_pointer()), [offset])
-        real = builder.bitcast(first, _HALF.as_pointer())
+        real = builder.inttoptr(builder.add(start, builder.mul(step, _ADDRESS(index))), _HALF.as_pointer())
         return [real, builder.gep(real, [_ADDRESS(1)])]
 
-    def load(index: int) -> _Symbol:
-        return _Symbol(builder, *(builder.load(half, align=4) for half in halves(source, source_step, index)))
+    def later(pointers: list[Any], factor: float = 1.0) -> _Later:
+        return lambda: _Symbol(builder, builder.load(pointers[0], align=4), builder.load(pointers[1], align=4), factor)
 
-    for index, value in _transform(load, range(length)):
-        for part, half in zip((value.real, value.imaginary), halves(target, target_step, index), strict=True):
+    def park(value: _Symbol) -> _Later:
+        slots = [builder.alloca(_HALF), builder.alloca(_HALF)]
+        for part, slot in zip((value.real, value.imaginary), slots, strict=True):
+            builder.store(part, slot)
+            # Without this barrier LLVM takes the value back into a register, and spills twice as much.
+            builder.asm(ir.FunctionType(ir.VoidType(), [slot.type]), "", "r,~{memory}", [slot], side_effect=True)
+        return later(slots, value.factor)
+
+    for index, value in _transform([later(halves(source, source_step, n)) for n in range(length)], park):
+        for part, half in zip(value.parts(), halves(target, target_step, index), strict=True):
             builder.store(part, half, align=4)
 
 

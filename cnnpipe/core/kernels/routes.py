@@ -5,7 +5,7 @@ Costs are cycles for one group of 32 features, fitted on an AVX-512 core. They o
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cnnpipe.core.regions import Size, ceil_div
 
@@ -47,16 +47,22 @@ class Route:
 
     @property
     def tiles_at_once(self) -> int:
-        """Filter spectra that overflow the cache are shared by as many tiles as fit in it."""
-        assert self.tile
-        if self._cache_needed <= _CACHE_BYTES:
-            return 1
-        return max(1, min(16, _CACHE_BYTES * 2 // 3 // (math.prod(self.tile) * _GROUP_BYTES)))
+        """The tiles that share each load of the filter spectra."""
+        return 16 if self.n_planes > 32 else 4
 
     @property
     def _cache_needed(self) -> int:
         assert self.tile
         return (self.filter_values + math.prod(self.tile)) * _GROUP_BYTES
+
+    def scratch_bytes(self, n_images: int) -> int:
+        """What one call needs beside the pixels: gains and offsets, and any spectra and grids."""
+        per_position = 4 * n_images + 16 * math.prod(self.stride) + _GROUP_BYTES // self.size[0]
+        n_bytes = math.prod(self.size) * per_position
+        if self.tile:
+            spectra = (n_images * self.n_tiles + 4) * self.filter_values * 8
+            n_bytes += spectra + 2 * self.tiles_at_once * math.prod(self.tile) * _GROUP_BYTES
+        return n_bytes
 
     def cost(self, n_groups: int) -> float:
         rows, columns = self.size
@@ -75,15 +81,14 @@ def _transform_cost(length: int) -> float:
     return 0 if length == 1 else 30 + 1.2 * length * math.log2(length)
 
 
-def candidates(size: Size, patch: Size, stride: Size, n_channels: int) -> list[Route]:
+def candidates(direct: Route) -> list[Route]:
     tiles = [(1, length) for length in ONE_ROW_LENGTHS] + list(itertools.product(LENGTHS, LENGTHS))
-    routes = [Route(size, patch, stride, n_channels, tile) for tile in tiles]
-    return [Route(size, patch, stride, n_channels), *(route for route in routes if min(route.step) > 0)]
+    routes = (replace(direct, tile=tile) for tile in tiles)
+    return [direct, *(route for route in routes if min(route.step) > 0)]
 
 
-def choose_route(size: Size, patch: Size, stride: Size, n_channels: int, n_features: int, batch: int) -> Route:
+def choose_route(direct: Route, n_features: int, batch: int) -> Route:
     n_groups = ceil_div(batch, GROUP)
     most_values = _MOST_SPECTRA_BYTES // (ceil_div(n_features, batch) * n_groups * _GROUP_BYTES)
-    routes = candidates(size, patch, stride, n_channels)
-    affordable = (route for route in routes if route.tile is None or route.filter_values <= most_values)
+    affordable = (route for route in candidates(direct) if not route.tile or route.filter_values <= most_values)
     return min(affordable, key=lambda route: route.cost(n_groups))

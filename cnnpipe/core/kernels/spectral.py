@@ -15,6 +15,7 @@ from cnnpipe.core.kernels.fourier import transform
 from cnnpipe.core.kernels.simd import WIDTH, Vector, load, load_splat, splat, store, times_i
 from cnnpipe.core.regions import Array, Size
 
+QUAD = 4
 _BYTES = 4 * WIDTH
 
 
@@ -29,9 +30,9 @@ class Tiling(NamedTuple):
 
 @kernel
 def transform_tiles(pixels: Array, tiling: Tiling, grid: Array, spectra: Array) -> None:
-    """Fill `spectra` (tile, frequency, plane, 2). `grid` (row, column + 1, lane) is scratch space."""
+    """Fill `spectra` (quad, frequency, plane, tile of the quad, 2). `grid` (row, column + 1, lane) is scratch space."""
     _, pixel_rows, pixel_columns, n_channels = pixels.shape
-    n_tiles, _, n_planes, _ = spectra.shape
+    n_tiles, n_planes = len(tiling.origins), spectra.shape[2]
     (n_rows, n_columns), (row_stride, column_stride) = tiling.size, tiling.stride
     start, row_bytes = grid.ctypes.data, grid.strides[0]
     for first in range(0, n_tiles * n_planes, LANES):
@@ -53,39 +54,36 @@ def transform_tiles(pixels: Array, tiling: Tiling, grid: Array, spectra: Array) 
             transform(tiling.down, start + column * _BYTES, row_bytes, start + column * _BYTES, row_bytes)
             for lane in range(n_lanes):
                 tile, plane = divmod(first + lane, n_planes)
+                spectrum = spectra[tile // QUAD, column * n_rows :, plane, tile % QUAD]
                 for row in range(n_rows):
                     # The forward transform of real values is the conjugate of the inverse one.
-                    spectra[tile, column * n_rows + row, plane, 0] = grid[row, column, lane]
-                    spectra[tile, column * n_rows + row, plane, 1] = -grid[row, column, LANES + lane]
+                    spectrum[row, 0], spectrum[row, 1] = grid[row, column, lane], -grid[row, column, LANES + lane]
 
 
 @inlined
-def _add_product(total: Vector, filters: Array, weight: int, spectra: Array, value: int) -> Vector:
-    weights = load(filters, weight * WIDTH)
-    return total + weights * load_splat(spectra, 2 * value) + times_i(weights) * load_splat(spectra, 2 * value + 1)
+def _add_product(total: Vector, weights: Vector, spectra: Array, at: int) -> Vector:
+    return total + weights * load_splat(spectra, at) + times_i(weights) * load_splat(spectra, at + 1)
 
 
 @inlined
-def _multiply(
-    filters: Array, group: int, spectra: Array, tiles: range, frequencies: range, products: Array
-) -> None:
-    """products[tile, frequency] = Σ over planes of filter · spectrum, four frequencies at a time."""
-    _, n_frequencies, n, _ = spectra.shape
-    for frequency in range(frequencies.start, frequencies.stop, 4):
-        w = (group * n_frequencies + frequency) * n
-        for tile in tiles:
-            x = (tile * n_frequencies + frequency) * n
-            sum0 = sum1 = sum2 = sum3 = splat(0)
-            for plane in range(n):
-                sum0 = _add_product(sum0, filters, w + plane, spectra, x + plane)
-                sum1 = _add_product(sum1, filters, w + n + plane, spectra, x + n + plane)
-                sum2 = _add_product(sum2, filters, w + 2 * n + plane, spectra, x + 2 * n + plane)
-                sum3 = _add_product(sum3, filters, w + 3 * n + plane, spectra, x + 3 * n + plane)
-            at = ((tile - tiles.start) * products.shape[1] + frequency - frequencies.start) * WIDTH
-            store(products, at, sum0)
-            store(products, at + WIDTH, sum1)
-            store(products, at + 2 * WIDTH, sum2)
-            store(products, at + 3 * WIDTH, sum3)
+def _multiply(filters: Array, group: int, spectra: Array, quad: int, frequencies: range, products: Array) -> None:
+    """products[frequency, tile] = Σ over planes of filter · spectrum, for the four tiles of a quad."""
+    _, n_frequencies, n_planes, _, _ = spectra.shape
+    w = (group * n_frequencies + frequencies.start) * n_planes * WIDTH
+    x = (quad * n_frequencies + frequencies.start) * n_planes * 2 * QUAD
+    for at in range(0, len(frequencies) * QUAD * WIDTH, QUAD * WIDTH):
+        sum0 = sum1 = sum2 = sum3 = splat(0)
+        for _ in range(n_planes):
+            weights = load(filters, w)
+            sum0 = _add_product(sum0, weights, spectra, x)
+            sum1 = _add_product(sum1, weights, spectra, x + 2)
+            sum2 = _add_product(sum2, weights, spectra, x + 4)
+            sum3 = _add_product(sum3, weights, spectra, x + 6)
+            w, x = w + WIDTH, x + 2 * QUAD
+        store(products, at, sum0)
+        store(products, at + WIDTH, sum1)
+        store(products, at + 2 * WIDTH, sum2)
+        store(products, at + 3 * WIDTH, sum3)
 
 
 @kernel
@@ -99,27 +97,28 @@ def convolve_spectra(
     response: Response,
     sink: Sink,
 ) -> None:
-    """`filters` is (group, frequency, plane, lane). The tiles of one batch share each load of it.
+    """`filters` is (group, frequency, plane, lane). The tiles that fill `grids` share each load of it.
 
-    `products` (tile, frequency, lane), `grids` (tile, row, column + 1, lane) and `line` are scratch space.
+    `products` (frequency, 4, lane), `grids` (tile, row, column + 1, lane) and `line` are scratch space.
     """
     n_rows, n_columns = tiling.size
+    n_tiles = len(tiling.origins)
     tile_bytes, row_bytes = grids.strides[:2]
-    # A one-row tile needs no transform down its columns, so its products are its grid.
-    halfway = products if n_rows == 1 else grids[:, 0]
-    run = n_columns if n_rows == 1 else n_rows
     for group in range(len(filters)):
-        for first in range(0, len(spectra), len(grids)):
-            tiles = range(first, min(first + len(grids), len(spectra)))
-            for column in range(n_rows * n_columns // run):
-                _multiply(filters, group, spectra, tiles, range(column * run, (column + 1) * run), products)
-                for slot in range(len(tiles) if n_rows > 1 else 0):
-                    target = grids.ctypes.data + slot * tile_bytes + column * _BYTES
-                    transform(tiling.down, products[slot].ctypes.data, _BYTES, target, row_bytes)
-            for tile in tiles:
+        for first in range(0, n_tiles, len(grids)):
+            last = min(first + len(grids), n_tiles)
+            for column in range(n_columns):
+                frequencies = range(column * n_rows, (column + 1) * n_rows)
+                for leader in range(first, last, QUAD):
+                    _multiply(filters, group, spectra, leader // QUAD, frequencies, products)
+                    for tile in range(leader, min(leader + QUAD, last)):
+                        source = products.ctypes.data + (tile - leader) * _BYTES
+                        target = grids.ctypes.data + (tile - first) * tile_bytes + column * _BYTES
+                        transform(tiling.down, source, QUAD * _BYTES, target, row_bytes)
+            for tile in range(first, last):
                 image, top, left = tiling.origins[tile, 0], tiling.origins[tile, 1], tiling.origins[tile, 2]
                 right = min(left + tiling.step[1], len(sink.column_cells))
                 for row in range(top, min(top + tiling.step[0], len(sink.row_cells))):
-                    source = halfway[tile - first].ctypes.data + (row - top) * row_bytes
+                    source = grids.ctypes.data + (tile - first) * tile_bytes + (row - top) * row_bytes
                     transform(tiling.along, source, _BYTES, line.ctypes.data, _BYTES)
                     finish_row(line, image, row, left, right, group, response, sink)

@@ -1,0 +1,1 @@
+"""One module a command: artifacts in, artifact out. These functions are the Python API."""

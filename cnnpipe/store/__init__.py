@@ -1,0 +1,1 @@
+"""Artifacts on disk: layout, checks, publishing, resuming."""

@@ -1,0 +1,120 @@
+"""Reading a published artifact. Every byte is checked on the way in."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from cnnpipe.core.regions import Array, Region, overlap, shape_of, whole, within
+from cnnpipe.errors import CnnpipeError, DamageError
+from cnnpipe.running.progress import log
+from cnnpipe.store import folders
+from cnnpipe.store.manifest import peek, read_metadata, unpack_checksum
+
+_MADE_BY = {
+    "maps": "load-images, convolve, pool or extract",
+    "features": "load-features or learn-features",
+    "model": "train",
+    "evaluation": "evaluate",
+}
+
+
+class Artifact:
+    required_kind: str | None = None
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        if not self.path.exists():
+            folders.finish_cut_swap(self.path.resolve())
+        if not self.path.exists():
+            raise CnnpipeError(f"{path} does not exist; {self._how_to_make()}")
+        self.attributes, self.layouts = read_metadata(self.path)
+        self.kind: str = self.attributes["kind"]
+        self.content_hash: str = self.attributes["content_hash"]
+        if self.required_kind not in (None, self.kind):
+            raise CnnpipeError(
+                f"{path} is an artifact of kind '{self.kind}', and this needs '{self.required_kind}'; "
+                f"give one made by {_MADE_BY[self.required_kind]}"
+            )
+
+    @classmethod
+    def as_input(cls, path: str | os.PathLike[str]) -> Self:
+        """Open a stage's input, and warn if what it was made from has changed since."""
+        artifact = cls(path)
+        for message in artifact.stale_inputs():
+            log.warning(message)
+        return artifact
+
+    def _how_to_make(self) -> str:
+        if folders.unfinished(self.path.resolve()):
+            return "a run has left it unfinished, so rerun that command (without --part) to publish it"
+        return f"make it with {_MADE_BY[self.required_kind]}" if self.required_kind else "check the path"
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.layouts
+
+    def __getitem__(self, name: str) -> Array:
+        return self.read(name, whole(self.layouts[name].shape))
+
+    def read(self, name: str, region: Region) -> Array:
+        layout = self.layouts[name]
+        values = None
+        for number in layout.chunks_meeting(region):
+            held = layout.region(number)
+            shared = overlap(held, region)
+            part = self.read_chunk(name, number)[within(shared, held)]
+            if shared == region:
+                return part
+            if values is None:
+                values = np.empty(shape_of(region), layout.numpy_dtype)
+            values[within(shared, region)] = part
+        return np.empty(shape_of(region), layout.numpy_dtype) if values is None else values
+
+    def read_chunk(self, name: str, number: int) -> Array:
+        expected = unpack_checksum(self.attributes["checksums"][name], number)
+        try:
+            return self.layouts[name].read_chunk(self.path / name, number, expected)[0]
+        except DamageError as error:
+            self.require_unchanged()
+            raise DamageError(f"{error}; rerun {self.attributes['stage']} to remake it") from None
+
+    def all_chunks(self) -> list[tuple[str, int]]:
+        return [(name, number) for name, layout in self.layouts.items() for number in range(layout.n_chunks)]
+
+    def require_unchanged(self) -> None:
+        if peek(self.path).get("content_hash") != self.content_hash:
+            raise CnnpipeError(f"{self.path} was replaced or removed while it was being read; run this again")
+
+    def input_path(self, role: str) -> Path:
+        return _input_path(self.path, self.attributes["inputs"][role])
+
+    def has_input(self, role: str) -> bool:
+        """Whether that input is still where it was, with the same content."""
+        recorded = self.attributes["inputs"][role]["content_hash"]
+        return bool(peek(self.input_path(role)).get("content_hash") == recorded)
+
+    def stale_inputs(self) -> list[str]:
+        """A message for each artifact upstream that has changed since it was read."""
+        messages, waiting, seen = [], [(self.path, self.attributes)], set()
+        while waiting:
+            path, attributes = waiting.pop()
+            for record in attributes.get("inputs", {}).values():
+                source = _input_path(path, record)
+                if source not in seen and (found := peek(source)):
+                    seen.add(source)
+                    if found.get("content_hash") == record["content_hash"]:
+                        waiting.append((source, found))
+                    else:
+                        stage = attributes["stage"]
+                        messages.append(f"{path} is out of date: {source} has changed since; rerun {stage}")
+        return messages
+
+
+def input_record(source: Path, content_hash: str, output: Path) -> dict[str, str]:
+    """Paths are relative to the output's folder, so that a project can move."""
+    return {"path": os.path.relpath(source.resolve(), output.resolve().parent), "content_hash": content_hash}
+
+
+def _input_path(artifact: Path, record: dict[str, Any]) -> Path:
+    return Path(os.path.relpath(artifact.resolve().parent / record["path"]))

@@ -1,0 +1,63 @@
+"""Checks on an output path, made before any work starts."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from cnnpipe.errors import CnnpipeError
+from cnnpipe.running.progress import format_bytes
+from cnnpipe.store.manifest import FORMAT_VERSION, METADATA, peek
+
+_SAME_STAGE = {"extract": "pool"}
+_SPARE_BYTES = 2**18  # For metadata and partly filled disk blocks.
+
+
+def require_apart(output: Path, inputs: Iterable[Path]) -> None:
+    """An output may be neither an input, nor hold one, nor lie inside an artifact."""
+    target = output.resolve()
+    for source in inputs:
+        if source.resolve().is_relative_to(target):
+            raise CnnpipeError(f"{output} is an input of this command; name another output with -o")
+    for parent in target.parents:
+        if (parent / METADATA).exists():
+            raise CnnpipeError(f"{output} lies inside the Zarr store {parent}; name another output with -o")
+
+
+def require_replaceable(output: Path, stage: str) -> None:
+    """Only an artifact of the same stage is replaced, and only if the user has put nothing in it."""
+    earlier = peek(output)
+    if not earlier and not output.exists():
+        return
+    earlier = earlier or peek(output)  # Another run may have published just now.
+    made_by = str(earlier.get("stage"))
+    if _SAME_STAGE.get(made_by, made_by) != _SAME_STAGE.get(stage, stage):
+        found = f"was made by {made_by}, not {stage}" if earlier else "is not a cnnpipe artifact"
+        raise CnnpipeError(f"{output} exists and {found}; name another output with -o, or remove it yourself")
+    if earlier["format_version"] != FORMAT_VERSION:
+        raise CnnpipeError(f"{output} has format version {earlier['format_version']}; upgrade cnnpipe or use -o")
+    for parent, _, names in os.walk(output):
+        for name in names:
+            is_chunk = name.startswith("c.") and name[2:].replace(".", "").isdecimal()
+            if not is_chunk and name not in (METADATA, ".DS_Store"):
+                raise CnnpipeError(
+                    f"{Path(parent, name)} is not part of the artifact and would be lost; move it out, or use -o"
+                )
+
+
+def require_space(output: Path, n_bytes: int, remedy: str = "") -> None:
+    folder = next(parent for parent in output.resolve().parents if parent.exists())
+    free = shutil.disk_usage(folder).free
+    if n_bytes + _SPARE_BYTES > free:
+        raise CnnpipeError(
+            f"{output} needs {format_bytes(n_bytes + _SPARE_BYTES)} and its disk has {format_bytes(free)} free; "
+            f"{remedy}free some space or write elsewhere with -o"
+        )
+
+
+def require_plain_file(output: Path, inputs: Iterable[Path], n_bytes: int) -> None:
+    """`show`, `export` and `predict` replace nothing but a plain file."""
+    require_apart(output, inputs)
+    if output.exists() and not output.is_file():
+        raise CnnpipeError(f"{output} exists and is not a plain file; name another output with -o")
+    require_space(output, n_bytes)

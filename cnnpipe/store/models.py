@@ -1,0 +1,61 @@
+"""Model artifacts: a linear map, with the recipe of each input that it was trained on."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cnnpipe.core.linear.model import LinearModel
+from cnnpipe.core.regions import Array, Shape
+from cnnpipe.store.artifact import Artifact
+from cnnpipe.store.draft import Draft
+from cnnpipe.store.manifest import hash_of
+from cnnpipe.store.maps import MapsArtifact
+from cnnpipe.store.recipe import Recipe
+
+
+def input_role(position: int) -> str:
+    return f"maps{position + 1}"
+
+
+class ModelArtifact(Artifact):
+    required_kind = "model"
+
+    @functools.cached_property
+    def model(self) -> LinearModel:
+        classes = self["classes"] if "classes" in self else None
+        return LinearModel(self["weights"], self["intercept"], self.attributes["parameters"]["loss"], classes)
+
+    @functools.cached_property
+    def recipes(self) -> list[Recipe]:
+        return [Recipe.read(self, stored) for stored in self.attributes["recipes"]]
+
+    @property
+    def input_shapes(self) -> list[Shape]:
+        return [tuple(shape) for shape in self.attributes["input_shapes"]]
+
+
+def publish_model(
+    draft: Draft,
+    model: LinearModel,
+    inputs: Sequence[MapsArtifact],
+    trained_on: Array,
+    parameters: dict[str, Any],
+    training: dict[str, Any],
+) -> Path:
+    """`trained_on` holds the pixel hashes of the training images."""
+    draft.put("weights", model.weights, "class", "input")
+    draft.put("intercept", model.intercept, "class")
+    draft.put("trained_on", trained_on, "training_image")
+    if model.classes is not None:
+        draft.put("classes", model.classes, "class")
+    hashes = [maps.recipe.hash for maps in inputs]
+    return draft.publish(
+        "model",
+        parameters,
+        recipe_hash=hashes[0] if len(hashes) == 1 else hash_of(hashes),
+        recipes=[maps.recipe.write(draft) for maps in inputs],
+        input_shapes=[maps.image_shape for maps in inputs],
+        classes=None if model.classes is None else model.classes.tolist(),
+        training=training,
+    )
