@@ -1,0 +1,1 @@
+"""Learning features from patches, without labels."""

@@ -1,0 +1,1 @@
+"""Linear classifiers and regressors, with their cross-validation and scores."""

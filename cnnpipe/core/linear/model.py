@@ -1,0 +1,31 @@
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from cnnpipe.core.regions import Array
+
+Loss: TypeAlias = Literal["softmax", "ridge"]
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    weights: Array  # (class, input); one row for a numeric target
+    intercept: Array
+    loss: Loss
+    classes: Array | None
+
+    def scores(self, rows: Array) -> Array:
+        """(image, class), in float64: with standardizing folded in, the terms can be large and cancel."""
+        scores: Array = rows.astype(np.float64) @ self.weights.T + self.intercept
+        return scores
+
+    def predictions(self, scores: Array) -> Array:
+        return scores[:, 0] if self.classes is None else self.classes[scores.argmax(axis=1)]
+
+    def probabilities(self, scores: Array) -> Array | None:
+        if self.loss != "softmax":
+            return None
+        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+        probabilities: Array = odds / odds.sum(axis=1, keepdims=True)
+        return probabilities

@@ -1,0 +1,110 @@
+"""Ridge regression in closed form, through whichever Gram matrix is smaller.
+
+Both solvers minimize  Σᵢ weightᵢ · ½‖W·xᵢ + b − targetᵢ‖² + decay/2 · ‖W‖²,  in float64.
+Targets and scores are (output, row), and parameters (output, column + 1) with the intercept last.
+"""
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from cnnpipe.core.linear.matrix import Matrix
+from cnnpipe.core.regions import Array, split, whole
+from cnnpipe.errors import CnnpipeError
+
+_SLAB_VALUES = 2**22
+
+
+def _cholesky(gram: Array, decay: float, n_penalized: int) -> Array:
+    """The lower factor, in place of a column-major Gram matrix."""
+    gram[np.diag_indices(n_penalized)] += decay
+    factor: Array
+    factor, failed = lapack.dpotrf(gram, lower=True, overwrite_a=True, clean=False)
+    if failed:
+        raise CnnpipeError(f"ridge has no single solution at --decay {decay:g}; use a larger decay, or auto")
+    return factor
+
+
+class WideRidge:
+    """For no more rows than columns. Validation leaves out each group in turn."""
+
+    def __init__(self, values: Array, targets: Array, weights: Array, groups: Array, intercept: bool) -> None:
+        self._values, self._targets, self._weights = values, targets, weights
+        self._roots = np.sqrt(weights)
+        gram = np.zeros((len(values), len(values)), order="F")
+        for slab in self._slabs():
+            gram = blas.dsyrk(1.0, values[slab].astype(np.float64).T, 1.0, gram, trans=1, lower=True, overwrite_c=True)
+        gram *= self._roots
+        gram *= self._roots[:, None]
+        # The intercept fits the constant direction for free, so that direction is projected out.
+        self._constant = self._roots if intercept else 0 * self._roots
+        along = blas.dsymv(1.0, gram, self._constant, lower=True)
+        along -= 0.5 * (along @ self._constant) * self._constant
+        self._gram = blas.dsyr2(-1.0, along, self._constant, lower=True, a=gram, overwrite_a=True)
+        scaled = targets * self._roots
+        self._centred = (scaled - np.outer(scaled @ self._constant, self._constant)).T
+
+        sizes, ordered = np.bincount(groups)[groups], np.argsort(groups, kind="stable")
+        self._members = [ordered[sizes[ordered] == size].reshape(-1, size) for size in np.unique(sizes)]
+
+    def _slabs(self) -> list[tuple[slice, ...]]:
+        return list(split(whole(self._values.shape), (len(self._values), max(256, _SLAB_VALUES // len(self._values)))))
+
+    def _dual(self, decay: float) -> tuple[Array, Array]:
+        factor = _cholesky(self._gram.copy(order="F"), decay, len(self._gram))
+        return factor, lapack.dpotrs(factor, self._centred, lower=True)[0]
+
+    def held_out_scores(self, decay: float) -> Array:
+        """With H the hat matrix, a group's errors when left out are (I − H)_gg⁻¹ times its residuals."""
+        factor, dual = self._dual(decay)
+        inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+        errors = np.empty_like(dual)
+        for members in self._members:
+            i, j = members[:, :, None], members[:, None, :]
+            blocks = decay * inverse[np.maximum(i, j), np.minimum(i, j)] - self._constant[i] * self._constant[j]
+            errors[members] = np.linalg.solve(blocks, decay * dual[members])
+        scores: Array = self._targets - errors.T / self._roots
+        return scores
+
+    def solve(self, decay: float) -> Array:
+        shares = np.vstack([self._dual(decay)[1].T * self._roots, self._constant**2])
+        *slopes, means = np.hstack([shares @ self._values[slab] for slab in self._slabs()])
+        return np.column_stack([slopes, self._targets @ self._constant**2 - np.array(slopes) @ means])
+
+
+class TallRidge:
+    """For more rows than columns. One pass gathers a Gram matrix for each fold of groups."""
+
+    def __init__(self, matrix: Matrix, targets: Array, weights: Array, folds: Array, intercept: bool) -> None:
+        self._matrix, self._folds, self._intercept = matrix, folds, intercept
+        n_columns = matrix.shape[1]
+        self._size = n_columns + intercept
+        self._masses = np.bincount(folds, weights)
+        self._grams = [np.zeros((self._size, self._size), order="F") for _ in self._masses]
+        self._moments = np.zeros((len(self._masses), self._size, len(targets)))
+        for rows, block in matrix.blocks(2 * _SLAB_VALUES):
+            for fold in np.unique(folds[rows]):
+                chosen = folds[rows] == fold
+                roots = np.sqrt(weights[rows][chosen])[:, None]
+                scaled = np.empty((len(roots), self._size))
+                np.multiply(block[chosen], roots, out=scaled[:, :n_columns])
+                scaled[:, n_columns:] = roots
+                self._grams[fold] = blas.dsyrk(1.0, scaled.T, 1.0, self._grams[fold], lower=True, overwrite_c=True)
+                self._moments[fold] += blas.dgemm(1.0, scaled.T, targets[:, rows].T[chosen] * roots)
+        self._gram = sum(self._grams[1:], self._grams[0])
+        self._scratch = np.empty_like(self._gram)
+
+    def _solve(self, moments: Array, decay: float) -> Array:
+        factor = _cholesky(self._scratch, decay, self._matrix.shape[1])
+        parameters: Array = lapack.dpotrs(factor, moments, lower=True)[0].T
+        return np.pad(parameters, [(0, 0), (0, int(not self._intercept))])
+
+    def held_out_scores(self, decay: float) -> Array:
+        fitted = []
+        for gram, moments, mass in zip(self._grams, self._moments, self._masses, strict=True):
+            np.subtract(self._gram, gram, out=self._scratch)
+            fitted.append(self._solve(self._moments.sum(axis=0) - moments, decay * (1 - mass)))
+        return self._matrix.scores(np.array(fitted))[self._folds, :, np.arange(len(self._folds))].T
+
+    def solve(self, decay: float) -> Array:
+        self._scratch[:] = self._gram
+        return self._solve(self._moments.sum(axis=0), decay)

@@ -1,0 +1,54 @@
+"""Stratified, seeded splits that keep each group of images on one side."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from cnnpipe.core.regions import Array
+
+
+def number_in_order(names: Iterable[object]) -> Array:
+    """0, 1, … by first appearance, so that what things are called does not matter."""
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names], np.intp)
+
+
+def merge_groups(first: Array, second: Array) -> Array:
+    """The finest grouping that keeps together whatever either numbering does."""
+    if second.max() + 1 == len(second):
+        return first
+    from scipy.sparse import coo_array, csgraph
+
+    n = len(first)
+    links = coo_array((np.ones(n), (first, n + second)), shape=(2 * n, 2 * n))
+    return number_in_order(csgraph.connected_components(links, directed=False)[1][first])
+
+
+def _strata(classes: Array, groups: Array, seed: int) -> Iterator[Array]:
+    """The shuffled groups of each class. A mixed group counts under its rarest class."""
+    rarity = np.argsort(np.argsort(np.bincount(classes), kind="stable"))
+    stratum = np.full(groups.max() + 1, len(rarity))
+    np.minimum.at(stratum, groups, rarity[classes])
+    shuffled = np.random.default_rng(seed).permutation(len(stratum))
+    ordered = shuffled[np.argsort(stratum[shuffled], kind="stable")]
+    return iter(np.split(ordered, np.flatnonzero(np.diff(stratum[ordered])) + 1))
+
+
+def assign_folds(classes: Array, groups: Array, n_folds: int, seed: int) -> Array:
+    """Each image's fold. There are fewer folds only if there are fewer groups."""
+    dealt = np.concatenate(list(_strata(classes, groups, seed)))
+    folds: Array = (np.argsort(dealt) % n_folds)[groups]
+    return folds
+
+
+def hold_out(classes: Array, groups: Array, fraction: float, seed: int) -> Array:
+    """Which images to test on. A class with two groups or more ends up on both sides."""
+    sizes = np.bincount(groups)
+    is_held = np.zeros(len(sizes), bool)
+    for members in _strata(classes, groups, seed):
+        if len(members) > 1:
+            held_so_far = np.cumsum(sizes[members])
+            n_held = 1 + np.abs(held_so_far[:-1] - fraction * held_so_far[-1]).argmin()
+            is_held[members[:n_held]] = True
+    held: Array = is_held[groups]
+    return held
