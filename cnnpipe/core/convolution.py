@@ -74,7 +74,7 @@ class Convolution:
 
     def cut_patches(self, pixels: Array, scale: float) -> Array:
         """Flattened float64 patches (image, row, column, patch) from the values of a source region."""
-        views = sliding_window_view(pixels, self.bank.filters.shape[1:], axis=(1, 2, 3))  # type: ignore[call-overload]
+        views = sliding_window_view(pixels, self.bank.filters.shape[1:], axis=(1, 2, 3))
         views = views[:, :: self.stride[0], :: self.stride[1]]
         patches: Array = np.multiply(views, scale, dtype=np.float64, order="C")
         return patches.reshape(*views.shape[:3], -1)

@@ -69,7 +69,7 @@ class FilterBank:
 
     filters: Array  # (feature, row, column, channel)
     bias: Array
-    activation: Activation = Activation()  # noqa: RUF009 (it is frozen)
+    activation: Activation = Activation()
     contrast: Contrast | None = None
 
     def __len__(self) -> int:
@@ -101,7 +101,7 @@ class Features:
     hidden_bias: Array
     whitening: Array | None = None
     mean_patch: Array | None = None
-    activation: Activation = Activation()  # noqa: RUF009 (it is frozen)
+    activation: Activation = Activation()
     contrast: Contrast | None = None
     decoder: Array | None = None  # (patch, feature); autoencoders only
     decoder_bias: Array | None = None

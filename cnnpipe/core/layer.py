@@ -6,8 +6,8 @@ its neighbours.
 
 import math
 import threading
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -32,6 +32,8 @@ from cnnpipe.core.regions import (
 
 if TYPE_CHECKING:
     from cnnpipe.core.kernels.engine import Engine
+
+Step: TypeAlias = Convolution | Pooling
 
 _WINDOW_VALUES = 2**20  # The input values of one kernel call.
 _WINDOW_POSITIONS = 2**17
@@ -113,6 +115,17 @@ class Layer:
             if first_feature not in self._engines:
                 self._engines[first_feature] = Engine(bank, self.route)
             return self._engines[first_feature]
+
+
+def layers(input_shape: Shape, steps: Sequence[Step], dtype: DTypeLike) -> list[Layer]:
+    """The steps in turn, with each pooling fused into a convolution just before it."""
+    if not steps:
+        return []
+    convolution = steps[0] if isinstance(steps[0], Convolution) else None
+    rest = steps[1:] if convolution else steps
+    pooling = rest[0] if rest and isinstance(rest[0], Pooling) else None
+    first = Layer(input_shape, convolution, pooling, dtype)
+    return [first, *layers(first.output_shape, rest[1:] if pooling else rest, dtype)]
 
 
 def _plain_pieces(window: Region, images: range | list[int], bank: FilterBank) -> Iterator[Region]:

@@ -47,6 +47,10 @@ def split(region: Region, steps: Sequence[int]) -> Iterator[Region]:
     )
 
 
+def spans(length: int, step: int) -> list[slice]:
+    return [span for (span,) in split(whole([length]), [max(1, step)])]
+
+
 def grid_cells(region: Region, steps: Sequence[int]) -> Iterator[Region]:
     """The whole cells that a region meets, in a grid of `steps` that starts at zero."""
     if 0 in shape_of(region):

@@ -44,7 +44,9 @@ def _find(variables: dict[str, Variable], split: str, *names: str) -> Variable |
     return next((variables[key] for key in keys if key in variables), None)
 
 
-def _labelled(images: Variable, variables: dict[str, Variable], split: str, prefix: str, options: Reading) -> list[Entry]:
+def _labelled(
+    images: Variable, variables: dict[str, Variable], split: str, prefix: str, options: Reading
+) -> list[Entry]:
     path, is_mat = images.path, images.path.suffix.lower() == ".mat"
     label_names = ("labels", "label") if "x" in variables and "x" in images.dimensions else ("labels", "label", "y")
     found = {
@@ -110,7 +112,9 @@ def name_classes(numbers: Array, names: list[str], first: int, path: Path) -> li
     for start in (first, 1 - first):
         if np.all((known >= start) & (known < start + len(names))):
             return ["" if math.isnan(number) else names[int(number) - start] for number in numbers.tolist()]
-    raise CnnpipeError(f"{path}: the labels run from {known.min()} to {known.max()}, but {len(names)} classes are named")
+    raise CnnpipeError(
+        f"{path}: the labels run from {known.min()} to {known.max()}, but {len(names)} classes are named"
+    )
 
 
 def _sampled_patches(patches: Variable) -> list[Entry]:

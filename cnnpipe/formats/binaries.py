@@ -21,11 +21,17 @@ _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _MOST_GZIP_RATIO = 1032
 
 
-def _records(path: Path, shape: Shape, dtype: str = "u1", offset: int = 0, skip: int = 0, n: int | None = None) -> Variable:
+def _records(
+    path: Path, shape: Shape, dtype: str = "u1", offset: int = 0, skip: int = 0, n: int | None = None
+) -> Variable:
     """Records of one shape, each after `skip` other bytes. A gzip file must say how many it has."""
     size = skip + math.prod(shape) * np.dtype(dtype).itemsize
     available = path.stat().st_size * (_MOST_GZIP_RATIO if path.suffix == ".gz" else 1) - offset
-    if size == 0 or available < (n or 1) * size or (path.suffix != ".gz" and available != (n or available // size) * size):
+    if (
+        size == 0
+        or available < (n or 1) * size
+        or (path.suffix != ".gz" and available != (n or available // size) * size)
+    ):
         raise CnnpipeError(f"{path} is cut short or damaged: it does not hold whole records of {size:,} bytes")
     n = available // size if n is None else n
     file = _open(path)  # Kept open, since seeking in a new gzip stream starts from the top.

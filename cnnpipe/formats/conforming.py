@@ -20,7 +20,9 @@ def prepare(entry: Entry, size: Size | None, fit: Fit, nodata: float | None) -> 
     if pixels.dtype.kind == "b":
         pixels = pixels * np.uint8(255)
     elif pixels.dtype.kind == "f" or not pixels.dtype.isnative:
-        wide_enough = ("float64" if pixels.itemsize > 4 else "float32") if pixels.dtype.kind == "f" else pixels.dtype.name
+        wide_enough = (
+            ("float64" if pixels.itemsize > 4 else "float32") if pixels.dtype.kind == "f" else pixels.dtype.name
+        )
         pixels = pixels.astype(wide_enough, copy=False)
     if nodata is not None:
         pixels = _fill_missing(pixels, nodata, entry.id)
@@ -87,6 +89,4 @@ def converted(pixels: Array, dtype: np.dtype[Any]) -> Array:
     """The same brightness in a type from `common_dtype`."""
     if pixels.dtype == dtype:
         return pixels
-    if pixels.dtype.kind != "f" and pixels.itemsize > 2:
-        raise ValueError("wide integers have no fixed scale")
-    return _rounded(pixels * (full_scale(dtype, 0) / full_scale(pixels.dtype, 0)), dtype)
+    return _rounded(pixels * (full_scale(dtype, 0) / full_scale(pixels.dtype, abs(pixels).max())), dtype)

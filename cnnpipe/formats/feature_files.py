@@ -78,7 +78,9 @@ def _assemble(arrays: dict[str, Array], patch: Size | None, order: Order | None)
         wrong = f"do not fill {describe(patch)} patches" if patch else "are not square grey or colour patches"
         raise CnnpipeError(f"features of {size} values {wrong}; give the right --patch AxB")
     whitening, mean_patch = arrays.get("ZCAWhite"), arrays.get("meanPatch")
-    if (whitening is not None and whitening.shape != (size, size)) or (mean_patch is not None and mean_patch.size != size):
+    if (whitening is not None and whitening.shape != (size, size)) or (
+        mean_patch is not None and mean_patch.size != size
+    ):
         raise CnnpipeError(f"ZCAWhite must be {size}x{size} and meanPatch must have {size} values, to fit the weights")
     at = matlab_positions(shape)
     return Features(
@@ -118,7 +120,12 @@ def _unpack(theta: Array, size: int, order: Order | None) -> tuple[Array, Array,
 
 def matlab_variables(features: Features) -> dict[str, Array]:
     """An autoencoder as the variables of STL10Features.mat."""
-    decoder, decoder_bias, whitening, mean = features.decoder, features.decoder_bias, features.whitening, features.mean_patch
+    decoder, decoder_bias, whitening, mean = (
+        features.decoder,
+        features.decoder_bias,
+        features.whitening,
+        features.mean_patch,
+    )
     at = np.argsort(matlab_positions(features.patch_shape))
     variables = {"W": features.weights[:, at], "b": features.hidden_bias[:, None]}
     if decoder is not None and decoder_bias is not None:

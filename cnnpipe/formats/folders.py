@@ -4,10 +4,11 @@ import functools
 import math
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from cnnpipe.core.linear.metrics import natural_order
+from cnnpipe.core.regions import Array
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats import pictures
 from cnnpipe.formats.entries import SPLIT_NAMES, Entry, Reading
@@ -27,7 +28,7 @@ def file_entry(path: str, options: Reading) -> Entry:
 
 
 @functools.cache
-def _reader(layout: str | None) -> "functools.partial[pictures.Array]":
+def _reader(layout: str | None) -> Callable[[str], Array]:
     return functools.partial(pictures.read_picture, layout=layout)
 
 
@@ -53,12 +54,12 @@ def read_folder(root: Path, options: Reading) -> list[Entry]:
     tops = {parts[0] for parts, _, _ in found if parts}
     splits = {top: SPLIT_NAMES[top.casefold()] for top in tops if top.casefold() in SPLIT_NAMES}
     others = sorted(tops - set(splits))
-    if others and any(split == "train" for split in splits.values()):
-        if any(len(parts) > 1 and parts[0] in splits for parts, _, _ in found):
-            raise CnnpipeError(
-                f"{root} holds {others[0]}/ beside {min(splits)}/, and it is unclear which split that is; "
-                "move it, or give the folders as --train and --test"
-            )
+    has_classes = {splits.get(parts[0]) for parts, _, _ in found if len(parts) > 1}
+    if others and "train" in has_classes:
+        raise CnnpipeError(
+            f"{root} holds {others[0]}/ beside {min(splits)}/, and it is unclear which split that is; "
+            "move it, or give the folders as --train and --test"
+        )
     if others:  # Among class folders, "train" is a vehicle and "valid" a verdict.
         splits = {top: split for top, split in splits.items() if split == "unlabeled"}
 
@@ -79,6 +80,8 @@ def read_manifest(path: Path, options: Reading) -> list[Entry]:
         if first_lines.setdefault(file, row.line) != row.line:
             raise CnnpipeError(f"{path} lists {row.key} on lines {first_lines[file]} and {row.line}; keep one")
         target = math.nan if row.target is None else row.target
-        columns = row.label or "", row.split or "", row.group or "", target
-        entries.append(Entry(*file_entry(file, options)[:3], *columns))
+        entry = file_entry(file, options)
+        entries.append(
+            entry._replace(label=row.label or "", split=row.split or "", group=row.group or "", target=target)
+        )
     return entries

@@ -73,7 +73,7 @@ def _find_header(path: Path, key_names: tuple[str, ...]) -> tuple[str, list[str]
     for delimiter in _DELIMITERS:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         with reading(path, "a table"):
-            rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)  # noqa: B023
+            rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
             named = (list(map(_plain, cells)) for _, cells in rows)
             header = next((cells for cells in named if set(cells) & set(map(_plain, key_names))), None)
             lines = [(line, cells) for line, cells in rows if any(cells) and list(map(_plain, cells)) != header]

@@ -90,7 +90,9 @@ def _call_inherited(item: Any) -> Any:
     return _inherited(item)
 
 
-def _in_order(pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
+def _in_order(
+    pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
     pending: collections.deque[Future[Result]] = collections.deque()
     try:
         for item in items:

@@ -1,27 +1,30 @@
 """Refusals of inputs that would give numbers, but meaningless ones."""
 
+from cnnpipe.core.ranges import Peaks
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.store.features import FeaturesArtifact
 from cnnpipe.store.maps import MapsArtifact
 from cnnpipe.store.models import ModelArtifact
 from cnnpipe.store.recipe import Loading
 
-_PLAINLY_DIFFERENT = 12  # 12-bit values in 16-bit files are 16 times too small.
 
-
-def is_other_range(expected_peak: float | None, peak: float, may_be_dark: bool) -> bool:
-    if not expected_peak or not peak:
-        return False
-    too_dark = peak < expected_peak / _PLAINLY_DIFFERENT and not may_be_dark
-    return too_dark or peak > expected_peak * _PLAINLY_DIFFERENT
-
-
-def _require_range(maps: MapsArtifact, expected_peak: float | None, origin: str, may_be_dark: bool) -> None:
-    if is_other_range(expected_peak, peak := maps.attributes["peak"], may_be_dark):
+def require_range(found: Peaks, expected: Peaks, images: object, user: object, may_be_dark: bool) -> None:
+    if found.far_above(expected) or (expected.far_above(found) and not may_be_dark):
         raise CnnpipeError(
-            f"the images of {maps.path} reach {peak:.3g}, but {origin} is for values up to about "
-            f"{expected_peak:.3g}; rescale the images, or learn from images like these"
+            f"{images} has another value range (up to {found.largest:.3g}) than {user} (up to about "
+            f"{expected.largest:.3g}); rescale the images so that the two agree"
         )
+
+
+def require_trained_range(found: Peaks, dtype: str, trained: Loading, images: object, model: object) -> None:
+    """Dark images prove nothing when they are stored as the training images were."""
+    expected = Peaks(*trained.peaks)
+    require_range(found, expected, images, model, dtype == trained.dtype or _is_photograph(dtype, expected))
+
+
+def _is_photograph(dtype: str, expected: Peaks) -> bool:
+    """8-bit images are in 0..1 however dark they are."""
+    return dtype == "uint8" and expected.largest < 2
 
 
 def require_features_fit(features: FeaturesArtifact, maps: MapsArtifact) -> None:
@@ -37,14 +40,9 @@ def require_features_fit(features: FeaturesArtifact, maps: MapsArtifact) -> None
             "rerun learn-features on these maps"
         )
     if not expected and not found:
-        peak = features.attributes["peak"]
-        is_known_range = maps.recipe.loading.dtype == "uint8" and (peak or 0) < 2
-        _require_range(maps, peak, str(features.path), may_be_dark=is_known_range)
-
-
-def may_be_dark(trained: Loading, dtype: str) -> bool:
-    """A few dark images prove nothing, when they are stored as the training images were."""
-    return trained.dtype == dtype or (dtype == "uint8" and trained.peak < 2)
+        suited = Peaks(*features.attributes["peaks"])
+        may_be_dark = _is_photograph(maps.recipe.loading.dtype, suited)
+        require_range(Peaks(*maps.attributes["peaks"]), suited, maps.path, features.path, may_be_dark)
 
 
 def require_model_fits(model: ModelArtifact, inputs: list[MapsArtifact]) -> None:
@@ -59,5 +57,5 @@ def require_model_fits(model: ModelArtifact, inputs: list[MapsArtifact]) -> None
                 f"{maps.path} does not fit {model.path}: it has [{'; '.join(maps.recipe.describe())}], and the "
                 f"model needs [{'; '.join(recipe.describe())}]; extract with the same features and pooling"
             )
-        lenient = may_be_dark(recipe.loading, maps.recipe.loading.dtype)
-        _require_range(maps, recipe.loading.peak, str(model.path), lenient)
+        peaks = Peaks(*maps.attributes["peaks"])
+        require_trained_range(peaks, maps.recipe.loading.dtype, recipe.loading, maps.path, model.path)

@@ -177,7 +177,8 @@ class _Run:
         job, columns = self.job, self.job.maps.columns()
         with self.workspace.claimed_by(self.draft):
             self.draft.register("data", job.layout, [checksums[number] for number in self.blocks])
-            publish_maps(self.draft, columns, job.recipe, job.parameters, peak=job.maps.attributes["peak"])
+            inherited = {"peaks": job.maps.attributes["peaks"], "input_dtype": job.maps.layout.dtype}
+            publish_maps(self.draft, columns, job.recipe, job.parameters, **inherited)
 
 
 @functools.lru_cache(maxsize=1)

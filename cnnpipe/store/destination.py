@@ -1,12 +1,14 @@
 """Checks on an output path, made before any work starts."""
 
+import contextlib
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.running.progress import format_bytes
+from cnnpipe.store.files import replacing
 from cnnpipe.store.manifest import FORMAT_VERSION, METADATA, peek
 
 _SAME_STAGE = {"extract": "pool"}
@@ -16,7 +18,7 @@ _SPARE_BYTES = 2**18  # For metadata and partly filled disk blocks.
 def require_apart(output: Path, inputs: Iterable[Path]) -> None:
     """An output may be neither an input, nor hold one, nor lie inside an artifact."""
     target = output.resolve()
-    for source in inputs:
+    for source in inputs if target.exists() else ():
         if source.resolve().is_relative_to(target):
             raise CnnpipeError(f"{output} is an input of this command; name another output with -o")
     for parent in target.parents:
@@ -55,9 +57,13 @@ def require_space(output: Path, n_bytes: int, remedy: str = "") -> None:
         )
 
 
-def require_plain_file(output: Path, inputs: Iterable[Path], n_bytes: int) -> None:
-    """`show`, `export` and `predict` replace nothing but a plain file."""
+@contextlib.contextmanager
+def plain_file(output: Path, inputs: Iterable[Path], n_bytes: int) -> Iterator[Path]:
+    """Where `show`, `export` and `predict` write. They replace nothing but a plain file, atomically."""
     require_apart(output, inputs)
     if output.exists() and not output.is_file():
         raise CnnpipeError(f"{output} exists and is not a plain file; name another output with -o")
     require_space(output, n_bytes)
+    output.resolve().parent.mkdir(parents=True, exist_ok=True)
+    with replacing(output.resolve()) as temporary:
+        yield temporary

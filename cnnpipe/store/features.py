@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cnnpipe.core.features import Features, FilterBank
+from cnnpipe.core.ranges import Peaks
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.draft import Draft
 from cnnpipe.store.recipe import bank_hash, bank_settings, read_bank, write_bank
@@ -36,15 +37,15 @@ def publish_features(
     draft: Draft,
     features: Features,
     parameters: dict[str, Any],
-    peak: float | None,
+    peaks: Peaks,
     learned_after: list[str],
     **attributes: Any,
 ) -> Path:
-    """`peak` is the largest magnitude in the maps that they suit; `learned_after` hashes those maps' filters."""
+    """`peaks` describes the images that they suit; `learned_after` hashes the filters before them."""
     bank = features.fold()
     write_bank(draft, bank)
     for name, dimensions in _UNFOLDED.items():
         if (values := getattr(features, name)) is not None:
             draft.put(name, values, *dimensions)
-    attributes |= bank_settings(bank) | {"peak": peak, "learned_after": learned_after}
+    attributes |= bank_settings(bank) | {"peaks": peaks, "learned_after": learned_after}
     return draft.publish("features", parameters, recipe_hash=bank_hash(bank), **attributes)

@@ -1,7 +1,8 @@
 """Maps artifacts: images, convolved maps and pooled maps alike."""
 
 import functools
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from cnnpipe.core.buffers import as_number
 from cnnpipe.core.convolution import Maps
-from cnnpipe.core.regions import Array, Shape, split, whole
+from cnnpipe.core.regions import Array, Region, Shape, spans, whole
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.draft import Draft
 from cnnpipe.store.layout import Layout
@@ -18,7 +19,7 @@ from cnnpipe.store.recipe import Recipe
 DIMENSIONS = ("image", "row", "column", "channel")
 COLUMNS = ("id", "label", "split", "group", "target", "pixel_hash")
 MIRROR_SUFFIX = "#mirrored"
-_BATCH_VALUES = 2**21
+_BATCH_VALUES = 2**20
 
 
 class MapsArtifact(Artifact):
@@ -47,20 +48,31 @@ class MapsArtifact(Artifact):
     def columns(self) -> dict[str, Array]:
         return {name: self[name] for name in COLUMNS if name in self}
 
+    def read_scaled(self, region: Region) -> Array:
+        """Floats, whatever the stored type."""
+        values, scale = as_number(self.read("data", region)), self.data.scale
+        return (
+            values if values.dtype.kind == "f" else values * (np.float32 if values.itemsize <= 2 else np.float64)(scale)
+        )
+
     def images(self, span: slice) -> Array:
-        """Whole images as floats, scaled."""
-        return as_scaled(self.read("data", (span, *whole(self.image_shape))), self.data.scale)
+        return self.read_scaled((span, *whole(self.image_shape)))
 
-    def batches(self, wanted: Array | None = None) -> Iterator[slice]:
-        """Runs of whole chunks of images, leaving out those that hold no `wanted` image."""
+    @property
+    def batch_size(self) -> int:
+        """Images to read at a time: whole chunks, of a few megabytes together."""
         chunk = self.layout.chunks[0]
-        step = chunk * max(1, _BATCH_VALUES // (chunk * int(np.prod(self.image_shape))))
-        return (span for (span,) in split(whole([len(self)]), [step]) if wanted is None or wanted[span].any())
+        return chunk * max(1, _BATCH_VALUES // (chunk * math.prod(self.image_shape)))
 
+    def batches(self) -> list[slice]:
+        return spans(len(self), self.batch_size)
 
-def as_scaled(stored: Array, scale: float) -> Array:
-    values = as_number(stored)
-    return values if scale == 1 and values.dtype.kind == "f" else values * np.float32(scale)
+    def origin(self) -> "MapsArtifact | None":
+        """The images that these maps came from, if they are still there."""
+        if not self.recipe.steps:
+            return self
+        roles = (role for role in ("source", "maps") if role in self.attributes["inputs"] and self.has_input(role))
+        return next((MapsArtifact(self.input_path(role)).origin() for role in roles), None)
 
 
 def publish_maps(

@@ -23,7 +23,7 @@ class ModelArtifact(Artifact):
 
     @functools.cached_property
     def model(self) -> LinearModel:
-        classes = self["classes"] if "classes" in self else None
+        classes = None if self.attributes["classes"] is None else self["classes"]
         return LinearModel(self["weights"], self["intercept"], self.attributes["parameters"]["loss"], classes)
 
     @functools.cached_property

@@ -2,23 +2,20 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from cnnpipe.core.convolution import Convolution
 from cnnpipe.core.features import Activation, Contrast, FilterBank
-from cnnpipe.core.layer import Layer
+from cnnpipe.core.layer import Layer, Step, layers
 from cnnpipe.core.pooling import Pooling
 from cnnpipe.core.regions import Shape, describe
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.draft import Draft
 from cnnpipe.store.manifest import hash_of
-
-Step: TypeAlias = Convolution | Pooling
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,8 @@ class Loading:
     dtype: str
     fit: Literal["crop", "pad", "stretch"]
     nodata: str | None  # A number as text, since JSON has no NaN.
-    peak: float  # The largest magnitude outside the test split.
+    full_scale: float  # The stored value that means 1.
+    peaks: tuple[float, float]  # `Peaks` outside the test split.
 
 
 @dataclass(frozen=True)
@@ -50,18 +48,8 @@ class Recipe:
         """What the channels mean."""
         return [bank_hash(step.bank) for step in self.steps if isinstance(step, Convolution)]
 
-    def layers(self, dtype: DTypeLike) -> Iterator[Layer]:
-        """The steps, with each pooling fused into the convolution before it."""
-        shape, steps = self.loading.shape, list(self.steps)
-        while steps:
-            convolution = pooling = None
-            if isinstance(steps[0], Convolution):
-                convolution, steps = steps[0], steps[1:]
-            if steps and isinstance(steps[0], Pooling):
-                pooling, steps = steps[0], steps[1:]
-            layer = Layer(shape, convolution, pooling, dtype)
-            shape = layer.output_shape
-            yield layer
+    def layers(self, dtype: DTypeLike) -> list[Layer]:
+        return layers(self.loading.shape, self.steps, dtype)
 
     def describe(self) -> list[str]:
         return [f"{describe(self.loading.shape)} {self.loading.dtype} images", *map(_describe_step, self.steps)]

@@ -64,7 +64,7 @@ class Engine:
         Returns the images left undone: those whose values span too wide a range for float32.
         """
         dtype = next(dtype for dtype in _KERNEL_DTYPES if np.can_cast(raw.dtype, dtype))
-        raw = np.require(raw, dtype, "CW")
+        raw = np.require(raw, dtype, ["C", "W"])
         n_images, n_rows, n_columns, n_channels = raw.shape
         pixels = self._buffer("pixels", *raw.shape)
         means, variances = np.zeros((2, n_images, n_channels))

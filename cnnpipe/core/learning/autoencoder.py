@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnnpipe.core.regions import Array, split, whole
+from cnnpipe.core.regions import Array, spans
 
 _BATCH = 1024
 _PEAK_RATE = 0.04
@@ -45,7 +45,7 @@ class Objective:
 
     def value(self, network: Network, patches: Array) -> float:
         squares, activity = 0.0, np.zeros(len(network.hidden_bias))
-        for rows in split(whole([len(patches)]), [_BATCH]):
+        for rows in spans(len(patches), _BATCH):
             hidden, errors = network.run(patches[rows])
             squares += float(np.vdot(errors, errors))
             activity += hidden.sum(axis=0)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from cnnpipe.core.regions import Array, split, whole
+from cnnpipe.core.regions import Array, spans
 
 ParallelMap: TypeAlias = Callable[[Callable[[Array], Array], Iterable[Array]], Iterable[Array]]
 
@@ -36,7 +36,7 @@ def kmeans_step(patches: Array, centres: Array, either_sign: bool, parallel_map:
 
     The old centre is added in, which keeps a centre with few patches, or none, where it was.
     """
-    tasks = (patches[rows] for rows in split(whole([len(patches)]), [_TASK_ROWS]))
+    tasks = (patches[rows] for rows in spans(len(patches), _TASK_ROWS))
     return _unit(sum(parallel_map(functools.partial(_weighted_sums, centres, either_sign), tasks), centres))
 
 
@@ -44,7 +44,7 @@ def _weighted_sums(centres: Array, either_sign: bool, patches: Array) -> Array:
     from scipy.sparse import csc_array
 
     nearest = np.empty(len(patches), np.intp)
-    for rows in split(whole([len(patches)]), [max(256, _CACHED_SCORES // len(centres))]):
+    for rows in spans(len(patches), max(256, _CACHED_SCORES // len(centres))):
         scores = patches[rows] @ centres.T
         nearest[rows] = (np.abs(scores, out=scores) if either_sign else scores).argmax(axis=1)
     projections = np.vecdot(patches, centres[nearest])

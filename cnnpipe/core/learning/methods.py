@@ -73,7 +73,9 @@ def learn_dictionary(
         filters = dictionaries.random_directions(n_features, patches.shape[1], rng).astype(np.float64)
     else:
         # The start is drawn before rotating, since the signs of the axes are arbitrary.
-        centres = (dictionaries.random_directions(n_features, patches.shape[1], rng) @ whitening.axes).astype(np.float32)
+        centres = (dictionaries.random_directions(n_features, patches.shape[1], rng) @ whitening.axes).astype(
+            np.float32
+        )
         for _ in iterations:
             centres = dictionaries.kmeans_step(patches, centres, activation.name != "relu", parallel_map)
         filters = centres @ whitening.axes.T

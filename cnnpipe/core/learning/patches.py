@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from cnnpipe.core.convolution import Maps
-from cnnpipe.core.regions import Array, Size, split, whole
+from cnnpipe.core.regions import Array, Size, spans
 from cnnpipe.errors import CnnpipeError
 
 # The standard deviation of a photograph in 0..1, which the published settings assume.
@@ -32,7 +32,7 @@ def sample_patches(maps: Maps, images: Array, patch: Size, n_samples: int, rng: 
         members = order[start:stop]
         low, high = corners[members].min(axis=0), corners[members].max(axis=0) + np.array([1, *patch])
         values = maps.read((*map(slice, low.tolist(), high.tolist()), slice(0, n_channels)))
-        views = sliding_window_view(values, (*patch, n_channels), axis=(1, 2, 3))  # type: ignore[call-overload]
+        views = sliding_window_view(values, (*patch, n_channels), axis=(1, 2, 3))
         if start == 0:
             patches = np.empty((len(corners), patch[0] * patch[1] * n_channels), values.dtype)
         patches[members] = views[*(corners[members] - low).T, 0].reshape(len(members), -1)
@@ -40,7 +40,7 @@ def sample_patches(maps: Maps, images: Array, patch: Size, n_samples: int, rng: 
 
 
 def _blocks(patches: Array) -> list[slice]:
-    return [rows for (rows,) in split(whole([len(patches)]), [max(256, _BLOCK_VALUES // patches.shape[1])])]
+    return spans(len(patches), max(256, _BLOCK_VALUES // patches.shape[1]))
 
 
 def mapped(patches: Array, function: Callable[[Array], Array], width: int | None = None) -> Array:
@@ -79,7 +79,7 @@ class Whitening:
     def measure(cls, patches: Array, epsilon: float) -> "Whitening":
         mean = patches.mean(axis=0, dtype=np.float64)
         covariance = np.zeros((len(mean), len(mean)))
-        for rows in split(whole([len(patches)]), [4096]):
+        for rows in spans(len(patches), 4096):
             centred = patches[rows] - mean.astype(np.float32)
             covariance += centred.T @ centred
         variances, axes = np.linalg.eigh(covariance / len(patches))

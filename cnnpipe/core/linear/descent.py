@@ -20,7 +20,7 @@ RowLoss: TypeAlias = Callable[[Array, Array], tuple[Array, Array, Array]]
 
 HISTORY = 10
 RANK = 64
-SKETCH_VALUES = 2**23
+SKETCH_VALUES = 2**22
 
 
 def cross_entropy(scores: Array, targets: Array) -> tuple[Array, Array, Array]:
@@ -125,7 +125,9 @@ class Descent:
     values: list[float] = field(default_factory=list)  # The objective after each iteration.
 
 
-def minimize(objective: Objective, precondition: Preconditioner, start: Array, tolerance: float, max_iter: int) -> Descent:
+def minimize(
+    objective: Objective, precondition: Preconditioner, start: Array, tolerance: float, max_iter: int
+) -> Descent:
     """Stops when the decrease that is left, as the last few steps predict it, is under `tolerance`."""
     descent = Descent(objective.at(start))
     history: collections.deque[tuple[Array, Array, float]] = collections.deque(maxlen=HISTORY)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from cnnpipe.core.regions import Array, split, whole
+from cnnpipe.core.regions import Array, spans
 
 Blocks: TypeAlias = Callable[[], Iterable[Array]]
 
@@ -28,7 +28,7 @@ class Scaling:
         """`weights` has one entry a row and sums to one."""
         origin = sums = squares = np.zeros(())
         start = 0
-        for block in (part for block in blocks for part in _cut(block, _BLOCK_VALUES // 16)):
+        for block in _cut(blocks, _BLOCK_VALUES // 16):
             if start == 0:
                 origin = block[0].astype(np.float64)  # Sums of offsets from a real row do not cancel.
             offsets, shares = block - origin, weights[start : start + len(block)]
@@ -66,7 +66,7 @@ class Matrix:
 
     def blocks(self, n_values: int = _BLOCK_VALUES) -> Iterator[tuple[slice, Array]]:
         start = 0
-        for block in (part for block in self.read() for part in _cut(block, n_values)):
+        for block in _cut(self.read(), n_values):
             yield slice(start, start + len(block)), block
             start += len(block)
 
@@ -85,8 +85,8 @@ class Matrix:
         return np.concatenate([block[-rows.start % step :: step].copy() for rows, block in self.blocks()])
 
 
-def _cut(block: Array, n_values: int) -> Iterator[Array]:
-    return (block[rows] for rows in split(whole([len(block)]), [max(16, n_values // block.shape[1])]))
+def _cut(blocks: Iterable[Array], n_values: int) -> Iterator[Array]:
+    return (block[rows] for block in blocks for rows in spans(len(block), max(16, n_values // block.shape[1])))
 
 
 def scaled_matrix(

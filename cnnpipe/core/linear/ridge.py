@@ -17,11 +17,10 @@ _SLAB_VALUES = 2**22
 def _cholesky(gram: Array, decay: float, n_penalized: int) -> Array:
     """The lower factor, in place of a column-major Gram matrix."""
     gram[np.diag_indices(n_penalized)] += decay
-    factor: Array
     factor, failed = lapack.dpotrf(gram, lower=True, overwrite_a=True, clean=False)
     if failed:
         raise CnnpipeError(f"ridge has no single solution at --decay {decay:g}; use a larger decay, or auto")
-    return factor
+    return np.asarray(factor)
 
 
 class WideRidge:

@@ -1,0 +1,89 @@
+"""The commands that turn maps into maps."""
+
+from typing import Any
+
+import click
+
+from cnnpipe.cli import options, reports
+from cnnpipe.cli.options import COUNT, POSITIVE, SIZE, Decorator, choice, together
+from cnnpipe.cli.program import command, print_path, run
+
+
+def _convolving(**batch: Any) -> Decorator:
+    return together(
+        options.input_option("--features", "The features to apply.", default="features.zarr"),
+        click.option("--batch", type=COUNT, help="Features in each block and chunk.", **batch),
+        choice("--padding", "valid same full", "Zeros around the image."),
+        click.option("--stride", type=SIZE, default=1, help="The step between patches."),
+        choice("--dtype", "float32 float16 float64", "The stored type; float64 computes in plain NumPy."),
+    )
+
+
+def _pooling(prefix: str) -> Decorator:
+    return together(
+        click.option(f"{prefix}size", type=SIZE, help="Pool regions of this size; leftover edges are dropped."),
+        click.option(f"{prefix}stride", type=SIZE, show_default="the size", help="The step between regions."),
+        click.option("--grid", type=SIZE, show_default="3", help="Or pool this many cells, which cover the map."),
+        choice("--op", "mean max", "How to reduce a region."),
+        click.option("--power", type=POSITIVE, default=1.0, help="Raise pooled values to this power, 1 at most."),
+    )
+
+
+_running = together(
+    options.threads,
+    options.memory,
+    options.part,
+    click.option("--scheduler", metavar="ADDRESS", help="Run the blocks on this Dask cluster."),
+    click.option("--dry-run", is_flag=True, help="Report the bytes, files, blocks and memory; write nothing."),
+    options.as_json,
+)
+
+
+def _fill(stage: str, arguments: dict[str, Any]) -> None:
+    if (as_json := arguments.pop("as_json")) and not arguments["dry_run"]:
+        raise click.UsageError("--json goes with --dry-run.")
+    result = run(stage, arguments)
+    if arguments["dry_run"]:
+        reports.echo(result, as_json, reports.plan)
+    elif not arguments["part"]:
+        print_path(result)
+
+
+@command("--batch 50 --dtype float16")
+@options.input_argument("maps", default="images.zarr")
+@_convolving(default=50)
+@options.output("convolved.zarr")
+@_running
+def convolve(**arguments: Any) -> None:
+    """Apply every feature at every position.
+
+    MAPS defaults to images.zarr. The output is large; an interrupted run resumes.
+    """
+    _fill("convolve", arguments)
+
+
+@command("--size 19")
+@options.input_argument("maps", default="convolved.zarr")
+@_pooling("--")
+@options.output("pooled.zarr")
+@_running
+def pool(**arguments: Any) -> None:
+    """Take the mean or maximum over regions.
+
+    MAPS defaults to convolved.zarr.
+    """
+    _fill("pool", arguments)
+
+
+@command("--grid 3 --power 0.5")
+@options.input_argument("maps", default="images.zarr")
+@_convolving(show_default="all")
+@_pooling("--pool-")
+@options.output("pooled.zarr")
+@_running
+def extract(**arguments: Any) -> None:
+    """Convolve and pool in one pass.
+
+    MAPS defaults to images.zarr. The large convolved maps are never stored.
+    """
+    _fill("extract", arguments)
