@@ -2,7 +2,7 @@
 
 from cnnpipe.core.kernels.compiling import kernel
 from cnnpipe.core.kernels.finishing import Response, Sink, finish_row
-from cnnpipe.core.kernels.simd import WIDTH, load, load_splat, splat, store
+from cnnpipe.core.kernels.simd import WIDTH, load, load_splat, multiply_add, splat, store
 from cnnpipe.core.regions import Array, Size
 
 
@@ -29,16 +29,16 @@ def convolve_directly(
                         taps = (group * patch_rows + patch_row) * run
                         for tap in range(run):
                             weights = load(filters, (taps + tap) * WIDTH)
-                            sum0 = sum0 + weights * load_splat(pixels, first + at0 + tap)
-                            sum1 = sum1 + weights * load_splat(pixels, first + at1 + tap)
-                            sum2 = sum2 + weights * load_splat(pixels, first + at2 + tap)
-                            sum3 = sum3 + weights * load_splat(pixels, first + at3 + tap)
-                            sum4 = sum4 + weights * load_splat(pixels, first + at4 + tap)
-                            sum5 = sum5 + weights * load_splat(pixels, first + at5 + tap)
+                            sum0 = multiply_add(weights, load_splat(pixels, first + at0 + tap), sum0)
+                            sum1 = multiply_add(weights, load_splat(pixels, first + at1 + tap), sum1)
+                            sum2 = multiply_add(weights, load_splat(pixels, first + at2 + tap), sum2)
+                            sum3 = multiply_add(weights, load_splat(pixels, first + at3 + tap), sum3)
+                            sum4 = multiply_add(weights, load_splat(pixels, first + at4 + tap), sum4)
+                            sum5 = multiply_add(weights, load_splat(pixels, first + at5 + tap), sum5)
                     store(line, column * WIDTH, sum0)
                     store(line, (column + 1) * WIDTH, sum1)
                     store(line, (column + 2) * WIDTH, sum2)
                     store(line, (column + 3) * WIDTH, sum3)
                     store(line, (column + 4) * WIDTH, sum4)
                     store(line, (column + 5) * WIDTH, sum5)
-                finish_row(line, image, row, 0, n_columns, group, response, sink)
+                finish_row(line, (image, row, 0, n_columns, group), response, sink)

@@ -1,7 +1,6 @@
 """Lays filters and pixels out for the kernels, and calls them."""
 
 import math
-import threading
 
 import numpy as np
 
@@ -13,9 +12,9 @@ from cnnpipe.core.kernels.direct import convolve_directly
 from cnnpipe.core.kernels.finishing import Response, Sink
 from cnnpipe.core.kernels.fourier import transform_address
 from cnnpipe.core.kernels.preparing import centre, contrast_gains
-from cnnpipe.core.kernels.routes import Route
+from cnnpipe.core.kernels.routes import QUAD, Route
 from cnnpipe.core.kernels.simd import WIDTH
-from cnnpipe.core.kernels.spectral import QUAD, Tiling, convolve_spectra, transform_tiles
+from cnnpipe.core.kernels.spectral import PLANES_A_BLOCK, Tiling, convolve_spectra, transform_tiles
 from cnnpipe.core.pooling import Cells, Totals
 from cnnpipe.core.regions import Array, Region, ceil_div
 
@@ -49,14 +48,17 @@ class Engine:
 
     def __init__(self, bank: FilterBank, route: Route) -> None:
         self._bank, self._route = bank, route
-        filters = np.pad(bank.filters, [(0, -len(bank) % WIDTH), (0, 0), (0, 0), (0, 0)])
-        self._bias = np.pad(bank.bias, (0, -len(bank) % WIDTH))
+        is_sigmoid = bank.activation.name == "sigmoid"
+        assert not (is_sigmoid and bank.contrast), "no method makes contrast-normalized sigmoid features"
+        unit = -math.log2(math.e) if is_sigmoid else 1.0
+        filters = np.pad(unit * bank.filters, [(0, -len(bank) % WIDTH), (0, 0), (0, 0), (0, 0)])
+        self._bias = np.pad(unit * bank.bias, (0, -len(bank) % WIDTH))
         self._channel_sums = filters.sum(axis=(1, 2))
         self._channel_energy = np.square(filters).sum(axis=(1, 2)).max(axis=0)
         groups = filters.reshape(-1, WIDTH, *filters.shape[1:])
         self._filters = _filter_spectra(groups, route) if route.tile else _filter_taps(groups)
-        self._transforms = [transform_address(length) for length in route.tile or ()]
-        self._scratch = threading.local()
+        if route.tile:
+            self._transforms = [tuple(map(transform_address, route.tile, kept)) for kept in (route.tile, route.step)]
 
     def run(self, raw: Array, scale: float, totals: Totals, window: Region) -> list[int]:
         """Convolve `raw` (image, row, column, channel), the source of a window, into `totals`.
@@ -66,7 +68,7 @@ class Engine:
         dtype = next(dtype for dtype in _KERNEL_DTYPES if np.can_cast(raw.dtype, dtype))
         raw = np.require(raw, dtype, ["C", "W"])
         n_images, n_rows, n_columns, n_channels = raw.shape
-        pixels = self._buffer("pixels", *raw.shape)
+        pixels = _floats(*raw.shape)
         means, variances = np.zeros((2, n_images, n_channels))
         flat = n_images, n_rows, n_columns * n_channels
         centre(raw.reshape(flat), scale, np.empty((2, flat[2])), pixels.reshape(flat), means, variances)
@@ -83,7 +85,6 @@ class Engine:
     def _response(self, raw: Array, scale: float, means: Array, sink: Sink) -> tuple[Response, Array | float]:
         """How responses to centred pixels become values, and each image's largest gain."""
         bank, route = self._bank, self._route
-        unit = -math.log2(math.e) if bank.activation.name == "sigmoid" else 1.0
         largest_gain: Array | float = 1.0
         if contrast := bank.contrast:
             gains = np.empty((len(raw), len(sink.row_cells), len(sink.column_cells)), np.float32)
@@ -96,13 +97,12 @@ class Engine:
             # The bias joins the offset in float64: for data far from zero the two nearly cancel.
             gains = np.ones((1, 1, len(sink.column_cells)), np.float32)
             offsets, biases = np.vecdot(means[:, None], self._channel_sums) + self._bias, 0 * self._bias
-        gains *= unit
-        activation = _ACTIVATIONS[bank.activation.name], float(bank.activation.alpha)
-        response = Response(offsets.astype(np.float32), gains, (biases * unit).astype(np.float32), *activation)
+        activation = _ACTIVATIONS[bank.activation.name], float(bank.activation.alpha) * (bank.activation.sides == 2)
+        response = Response(offsets.astype(np.float32), gains, biases.astype(np.float32), *activation)
         return response, largest_gain
 
     def _directly(self, pixels: Array, images: Array, response: Response, sink: Sink) -> None:
-        line = self._buffer("line", (len(sink.column_cells) + 6) * WIDTH)
+        line = _floats((len(sink.column_cells) + 6) * WIDTH)
         convolve_directly(pixels, images, self._filters, self._route.stride, line, response, sink)
 
     def _through_spectra(self, pixels: Array, images: Array, response: Response, sink: Sink) -> None:
@@ -113,17 +113,17 @@ class Engine:
         lefts = np.arange(0, len(sink.column_cells), route.step[1])
         origins = np.stack(np.meshgrid(images, tops, lefts, indexing="ij"), axis=-1).reshape(-1, 3)
         tiling = Tiling(origins, route.tile, route.step, route.stride, *self._transforms)
-        spectra = self._buffer("spectra", ceil_div(len(origins), QUAD), rows * columns, route.n_planes, QUAD, 2)
-        spectra[-1:] = 0
+        spectra = _floats(ceil_div(len(origins), QUAD), rows * columns, ceil_div(route.n_planes, PLANES_A_BLOCK), WIDTH)
         # The spare column keeps a column's values from all falling in one cache set.
-        grids = self._buffer("grids", route.tiles_at_once, rows, columns + 1, WIDTH)
-        products = self._buffer("products", rows, QUAD, WIDTH)
-        line = self._buffer("line", columns * WIDTH)
-        transform_tiles(pixels, tiling, grids[0], spectra)
+        grids = _floats(route.tiles_at_once, route.step[0], columns + 1, WIDTH)
+        products = _floats(columns if rows == 1 else rows, QUAD, WIDTH)
+        line = _floats(columns * WIDTH)
+        transform_tiles(pixels, tiling, _floats(rows, columns + 1, WIDTH), spectra)
         convolve_spectra(spectra, tiling, self._filters, products, grids, line, response, sink)
 
-    def _buffer(self, name: str, *shape: int) -> Array:
-        return aligned_empty(shape, np.float32)
+
+def _floats(*shape: int) -> Array:
+    return aligned_empty(shape, np.float32)
 
 
 def _filter_taps(groups: Array) -> Array:

@@ -1,6 +1,6 @@
 """What both routes do with a row of filter responses: activate it, then store it or pool it."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,9 +13,11 @@ from cnnpipe.core.kernels.simd import (
     load,
     load_first,
     load_splat,
+    low_bits_as_exponent,
     maximum,
     minimum,
-    scale_by_power_of_two,
+    multiply_add,
+    negative,
     splat,
     store,
     store_first,
@@ -25,9 +27,12 @@ from cnnpipe.core.regions import Array
 SIGMOID, THRESHOLD, ABSOLUTE, RELU = range(4)
 STORE, SUM, MAX = range(3)
 
+# What a line of responses holds: (image, row, first column, end column, group).
+Place: TypeAlias = tuple[int, int, int, int, int]
+
 
 class Response(NamedTuple):
-    """How a response r becomes a value: activation((r + offset) · gain + bias)."""
+    """How a response r becomes a value: activation((r + offset) · gain + bias), or sigmoid(r + offset)."""
 
     offsets: Array  # (image, feature)
     gains: Array  # (image, row, column), or (1, 1, column) when all are equal
@@ -50,27 +55,17 @@ class Sink(NamedTuple):
 
 @inlined
 def _sigmoid(z: Vector) -> Vector:
-    """1 / (1 + 2**z). The factor −log2(e) is already in the gain and the bias."""
-    z = maximum(minimum(z, splat(125)), splat(-125))
-    shift, one = splat(1.5 * 2**23), splat(1)
+    """1 / (1 + 2**z). The factor −log2(e) is already in the filters and the offset.
+
+    With z = whole + r, 2**r is (even + odd) / (even − odd) to 5e-7, and one division serves both.
+    """
+    z = maximum(minimum(z, splat(120)), splat(-120))
+    shift = splat(1.5 * 2**23 + 127)  # Adding it rounds z, and leaves the biased exponent in the low bits.
     rounded = z + shift
     r = z - (rounded - shift)
-    power = splat(0.00967554) + r * splat(0.00132765)
-    power = splat(0.24022120) + r * (splat(0.05550713) + r * power)
-    power = one + r * (splat(0.69314697) + r * power)
-    return one / (one + scale_by_power_of_two(power, rounded))
-
-
-@inlined
-def _activate(z: Vector, activation: int, alpha: Vector, half: int) -> Vector:
-    """The threshold gives two vectors of channels for one of features; `half` picks between them."""
-    if activation == SIGMOID:
-        return _sigmoid(z)
-    zero = splat(0)
-    if activation == THRESHOLD:
-        sides = interleave_high(z, zero - z) if half else interleave_low(z, zero - z)
-        return maximum(sides - alpha, zero)
-    return maximum(z, zero - z if activation == ABSOLUTE else zero)
+    even = multiply_add(r, r, splat(25.0391067))
+    below = multiply_add(r, splat(-8.67783884), even)
+    return below / multiply_add(low_bits_as_exponent(rounded), multiply_add(r, splat(8.67783884), even), below)
 
 
 @inlined
@@ -80,31 +75,58 @@ def _combine(mode: int, total: Vector, value: Vector) -> Vector:
 
 @inlined
 def _deposit(mode: int, out: Array, at: int, value: Vector, count: int) -> None:
+    """Put the first `count` lanes of a value into a cell."""
     if count >= WIDTH:
         store(out, at, value if mode == STORE else _combine(mode, load(out, at), value))
-    else:
-        store_first(out, at, value if mode == STORE else _combine(mode, load_first(out, at, count), value), count)
+    elif count > 0:
+        total = value if mode == STORE else _combine(mode, load_first(out, at, count), value)
+        store_first(out, at, total, count)
 
 
 @inlined
-def finish_row(
-    line: Array, image: int, row: int, start: int, stop: int, group: int, response: Response, sink: Sink
-) -> None:
-    """`line` holds one group's responses at columns `start` to `stop` of a row."""
-    gains, activation, mode, out = response.gains, response.activation, sink.mode, sink.out
+def _finish(is_sigmoid: bool, mode: int, line: Array, place: Place, response: Response, sink: Sink) -> None:
+    image, row, start, stop, group = place
+    gains, activation, out = response.gains, response.activation, sink.out
     offset = load(response.offsets, image * response.offsets.shape[1] + group * WIDTH)
-    bias, alpha = load(response.biases, group * WIDTH), splat(np.float32(response.alpha))
+    bias, alpha, zero = load(response.biases, group * WIDTH), splat(np.float32(response.alpha)), splat(0)
     gain_row = (image * gains.shape[1] + row) * gains.shape[2] if gains.shape[0] * gains.shape[1] > 1 else 0
     _, n_rows, n_columns, n_channels = out.shape
-    n_halves = 2 if activation == THRESHOLD else 1
+    is_two_sided = not is_sigmoid and activation == THRESHOLD
+    channel = group * WIDTH * (2 if is_two_sided else 1)
+    first_cell_row, last_cell_row = sink.row_cells[row, 0], sink.row_cells[row, 1]
 
-    for half in range(n_halves):
-        channel = (group * n_halves + half) * WIDTH
-        for cell in range(sink.column_cells[start, 0], sink.column_cells[stop - 1, 1]):
-            total = splat(0)  # No activation is negative, so zero starts a maximum too.
-            for column in range(max(start, sink.column_spans[cell, 0]), min(stop, sink.column_spans[cell, 1])):
-                z = (load(line, (column - start) * WIDTH) + offset) * load_splat(gains, gain_row + column) + bias
-                total = _combine(mode, total, _activate(z, activation, alpha, half))
-            for cell_row in range(sink.row_cells[row, 0], sink.row_cells[row, 1]):
-                at = (image * n_rows + sink.first_row + cell_row) * n_columns + sink.first_column + cell
-                _deposit(mode, out, at * n_channels + channel, total, n_channels - channel)
+    for cell in range(sink.column_cells[start, 0], sink.column_cells[stop - 1, 1]):
+        # The other activations are all made of max(0, z − α) and max(0, −z − α), with α = 0 if need be.
+        above = below = zero
+        for column in range(max(start, sink.column_spans[cell, 0]), min(stop, sink.column_spans[cell, 1])):
+            value = load(line, (column - start) * WIDTH) + offset
+            if is_sigmoid:
+                above = _combine(mode, above, _sigmoid(value))
+            else:
+                gain = load_splat(gains, gain_row + column)
+                above = _combine(mode, above, maximum(multiply_add(value, gain, bias - alpha), zero))
+                below = _combine(
+                    mode, below, maximum(multiply_add(negative(value), gain, negative(bias + alpha)), zero)
+                )
+        if is_two_sided:
+            above, below = interleave_low(above, below), interleave_high(above, below)
+        elif not is_sigmoid and activation == ABSOLUTE:
+            above = _combine(mode, above, below)
+        for cell_row in range(first_cell_row, last_cell_row):
+            at = ((image * n_rows + sink.first_row + cell_row) * n_columns + sink.first_column + cell) * n_channels
+            _deposit(sink.mode, out, at + channel, above, n_channels - channel)
+            if is_two_sided:
+                _deposit(sink.mode, out, at + channel + WIDTH, below, n_channels - channel - WIDTH)
+
+
+@inlined
+def finish_row(line: Array, place: Place, response: Response, sink: Sink) -> None:
+    """Each call has constant flags, so that each gets an inner loop without branches."""
+    if response.activation == SIGMOID and sink.mode == MAX:
+        _finish(True, MAX, line, place, response, sink)
+    elif response.activation == SIGMOID:
+        _finish(True, SUM, line, place, response, sink)
+    elif sink.mode == MAX:
+        _finish(False, MAX, line, place, response, sink)
+    else:
+        _finish(False, SUM, line, place, response, sink)

@@ -15,9 +15,10 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.extending import intrinsic
 
 from cnnpipe.core.kernels.compiling import LANES, compile_cached
-from cnnpipe.core.kernels.simd import instruction
+from cnnpipe.core.kernels.simd import emit_multiply_add, instruction
 
 _HALF = ir.VectorType(ir.FloatType(), LANES)
 _ADDRESS = ir.IntType(64)
@@ -40,10 +41,8 @@ class _Symbol:
         if abs(self.factor) != 1 == abs(other.factor):
             return other + self
         ratio = ir.Constant(_HALF, [other.factor / self.factor] * LANES)
-        kind = ir.FunctionType(_HALF, [_HALF] * 3)
-        fused = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.fmuladd.v{LANES}f32")
-        real = self.builder.call(fused, [other.real, ratio, self.real])
-        imaginary = self.builder.call(fused, [other.imaginary, ratio, self.imaginary])
+        real = emit_multiply_add(self.builder, other.real, ratio, self.real)
+        imaginary = emit_multiply_add(self.builder, other.imaginary, ratio, self.imaginary)
         return _Symbol(self.builder, real, imaginary, self.factor)
 
     def __sub__(self, other: "_Symbol") -> "_Symbol":
@@ -107,7 +106,9 @@ def _transform(x: Sequence[_Later], park: Callable[[_Symbol], _Later]) -> Iterat
             yield next(index for index in outputs if index % p == m) if coprime else outputs[m], y
 
 
-def _emit(length: int, builder: Any, source: Any, source_step: Any, target: Any, target_step: Any) -> None:
+def _emit(length: int, n_outputs: int, builder: Any, places: Sequence[Any]) -> None:
+    source, source_step, target, target_step = places
+
     def halves(start: Any, step: Any, index: int) -> list[Any]:
         real = builder.inttoptr(builder.add(start, builder.mul(step, _ADDRESS(index))), _HALF.as_pointer())
         return [real, builder.gep(real, [_ADDRESS(1)])]
@@ -124,24 +125,30 @@ def _emit(length: int, builder: Any, source: Any, source_step: Any, target: Any,
         return later(slots, value.factor)
 
     for index, value in _transform([later(halves(source, source_step, n)) for n in range(length)], park):
-        for part, half in zip(value.parts(), halves(target, target_step, index), strict=True):
-            builder.store(part, half, align=4)
+        if index < n_outputs:  # LLVM drops the work that only the other outputs need.
+            for part, half in zip(value.parts(), halves(target, target_step, index), strict=True):
+                builder.store(part, half, align=4)
 
 
-_compiled: dict[int, Any] = {}  # An address is valid only while its function is kept.
+@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
+def _straight_line(_: Any, length: Any, n_outputs: Any, places: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        _emit(length.literal_value, n_outputs.literal_value, builder, cgutils.unpack_tuple(builder, values[2]))
+
+    return types.void(length, n_outputs, places), generate
 
 
-def transform_address(length: int) -> int:
-    """Where the code for this length lies. Kernels call it there, so a new length recompiles no kernel."""
-    if length not in _compiled:
-        parameters = [types.intp] * 4
-        body = instruction(types.void, *parameters)(functools.partial(_emit, length))
+@functools.cache  # An address is valid only while its function is kept.
+def _compiled(length: int, n_outputs: int) -> Any:
+    def fourier(source: int, source_step: int, target: int, target_step: int) -> None:
+        _straight_line(length, n_outputs, (source, source_step, target, target_step))
 
-        def fourier(source: int, source_step: int, target: int, target_step: int) -> None:
-            body(source, source_step, target, target_step)
+    return compile_cached(numba.cfunc, fourier, types.void(*[types.intp] * 4), (length, n_outputs))
 
-        _compiled[length] = compile_cached(numba.cfunc, fourier, types.void(*parameters), length)
-    return int(_compiled[length].address)
+
+def transform_address(length: int, n_outputs: int) -> int:
+    """Where the code for a transform's first outputs lies. Kernels call it there, so no new size recompiles them."""
+    return int(_compiled(length, n_outputs).address)
 
 
 @instruction(types.void, *[types.intp] * 5)

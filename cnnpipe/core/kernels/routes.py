@@ -12,6 +12,7 @@ from cnnpipe.core.regions import Size, ceil_div
 LENGTHS = (8, 12, 16, 20, 24, 28, 32, 36, 40, 48, 64, 96, 128)
 ONE_ROW_LENGTHS = (*LENGTHS, 192, 256)
 GROUP = 32
+QUAD = 4
 _GROUP_BYTES = 4 * GROUP
 _CACHE_BYTES = 900_000
 _MOST_SPECTRA_BYTES = 128 * 2**20
@@ -48,7 +49,7 @@ class Route:
     @property
     def tiles_at_once(self) -> int:
         """The tiles that share each load of the filter spectra."""
-        return 16 if self.n_planes > 32 else 4
+        return 4 * QUAD if self.n_planes > 32 and self.tile and self.tile[0] > 1 else QUAD
 
     @property
     def _cache_needed(self) -> int:
@@ -60,8 +61,8 @@ class Route:
         per_position = 4 * n_images + 16 * math.prod(self.stride) + _GROUP_BYTES // self.size[0]
         n_bytes = math.prod(self.size) * per_position
         if self.tile:
-            spectra = (n_images * self.n_tiles + 4) * self.filter_values * 8
-            n_bytes += spectra + 2 * self.tiles_at_once * math.prod(self.tile) * _GROUP_BYTES
+            spectra = (n_images * self.n_tiles + QUAD) * math.prod(self.tile) * (self.n_planes + 3) * 8
+            n_bytes += spectra + (self.tiles_at_once + 2 * QUAD) * math.prod(self.tile) * _GROUP_BYTES
         return n_bytes
 
     def cost(self, n_groups: int) -> float:

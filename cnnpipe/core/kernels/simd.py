@@ -84,9 +84,9 @@ def store(builder: Any, data: Any, offset: Any, value: Any) -> None:
     builder.store(value, vector_pointer(builder, data, offset), align=4)
 
 
-def _call_masked(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.{name}.v{WIDTH}f32.p0")
+    function = cgutils.get_or_insert_function(builder.module, kind, name)
     return builder.call(function, arguments)
 
 
@@ -98,13 +98,13 @@ def _first_lanes(builder: Any, count: Any) -> Any:
 def load_first(builder: Any, data: Any, offset: Any, count: Any) -> Any:
     """Load `count` lanes; the others are zero."""
     arguments = [vector_pointer(builder, data, offset), _INT(4), _first_lanes(builder, count), FLOATS(None)]
-    return _call_masked(builder, "load", FLOATS, arguments)
+    return _call(builder, f"llvm.masked.load.v{WIDTH}f32.p0", FLOATS, arguments)
 
 
 @instruction(types.void, types.Array, types.intp, vector, types.intp)
 def store_first(builder: Any, data: Any, offset: Any, value: Any, count: Any) -> None:
     arguments = [value, vector_pointer(builder, data, offset), _INT(4), _first_lanes(builder, count)]
-    _call_masked(builder, "store", ir.VoidType(), arguments)
+    _call(builder, f"llvm.masked.store.v{WIDTH}f32.p0", ir.VoidType(), arguments)
 
 
 @instruction(vector, types.float32)
@@ -117,11 +117,13 @@ def load_splat(builder: Any, data: Any, offset: Any) -> Any:
     return _broadcast(builder, builder.load(builder.gep(data, [offset])))
 
 
-def _define_operator(python_operator: Callable[..., Any], name: str) -> None:
-    @instruction(vector, vector, vector)
-    def operation(builder: Any, x: Any, y: Any) -> Any:
-        return getattr(builder, name)(x, y, flags=["contract"])
+@instruction(types.void, types.Array, types.intp, types.Array, types.intp)
+def copy_value(builder: Any, target: Any, at: Any, source: Any, offset: Any) -> None:
+    builder.store(builder.load(builder.gep(source, [offset])), builder.gep(target, [at]))
 
+
+def _define_operator(python_operator: Callable[..., Any], name: str) -> None:
+    operation = instruction(vector, vector, vector)(lambda builder, x, y: getattr(builder, name)(x, y))
     overload(python_operator, inline="always")(
         lambda x, y: (lambda x, y: operation(x, y)) if x == y == vector else None
     )
@@ -129,8 +131,16 @@ def _define_operator(python_operator: Callable[..., Any], name: str) -> None:
 
 _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
-_define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
+
+
+def emit_multiply_add(builder: Any, x: Any, y: Any, z: Any) -> Any:
+    """x · y + z, in one instruction where the CPU has it."""
+    return _call(builder, f"llvm.fmuladd.v{x.type.count}f32", x.type, [x, y, z])
+
+
+multiply_add = instruction(vector, vector, vector, vector)(emit_multiply_add)
+negative = instruction(vector, vector)(lambda builder, x: builder.fneg(x))
 
 
 @instruction(vector, vector, vector)
@@ -144,9 +154,9 @@ def maximum(builder: Any, x: Any, y: Any) -> Any:
 
 
 @instruction(vector, vector)
-def times_i(builder: Any, x: Any) -> Any:
-    """(real, imaginary) becomes (−imaginary, real)."""
-    return builder.shuffle_vector(x, builder.fneg(x), _constant([*range(3 * LANES, 4 * LANES), *range(LANES)]))
+def times_minus_i(builder: Any, x: Any) -> Any:
+    """(real, imaginary) becomes (imaginary, −real)."""
+    return builder.shuffle_vector(x, builder.fneg(x), _constant(range(LANES, 3 * LANES)))
 
 
 def _interleaving(half: int) -> Callable[..., Any]:
@@ -158,8 +168,6 @@ def _interleaving(half: int) -> Callable[..., Any]:
 interleave_low, interleave_high = _interleaving(0), _interleaving(1)
 
 
-@instruction(vector, vector, vector)
-def scale_by_power_of_two(builder: Any, value: Any, low_bits: Any) -> Any:
-    """Add the integer held in the low mantissa bits of `low_bits` to the exponent of `value`."""
-    exponent = builder.shl(builder.bitcast(low_bits, _INTS), _constant([23] * WIDTH))
-    return builder.bitcast(builder.add(builder.bitcast(value, _INTS), exponent), FLOATS)
+@instruction(vector, vector)
+def low_bits_as_exponent(builder: Any, x: Any) -> Any:
+    return builder.bitcast(builder.shl(builder.bitcast(x, _INTS), _constant([23] * WIDTH)), FLOATS)
