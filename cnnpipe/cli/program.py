@@ -1,6 +1,8 @@
 """What every command shares: the working folder, messages, signals and exit codes."""
 
+import atexit
 import errno
+import gc
 import logging
 import os
 import signal
@@ -98,6 +100,9 @@ def run(stage: str, arguments: dict[str, Any]) -> Any:
 
     threads = str(arguments.get("threads") or available_threads())
     os.environ.update(OMP_NUM_THREADS=threads, OPENBLAS_NUM_THREADS=threads, MKL_NUM_THREADS=threads)
+    # Importing Numba and Zarr makes many lasting objects, and sweeping them would slow every start and exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     return getattr(cnnpipe, stage)(**arguments)
 
 

@@ -14,7 +14,7 @@ ONE_ROW_LENGTHS = (*LENGTHS, 192, 256)
 GROUP = 32
 QUAD = 4
 _GROUP_BYTES = 4 * GROUP
-_CACHE_BYTES = 900_000
+_CACHE_BYTES = 2**19
 _MOST_SPECTRA_BYTES = 128 * 2**20
 
 
@@ -51,11 +51,6 @@ class Route:
         """The tiles that share each load of the filter spectra."""
         return 4 * QUAD if self.n_planes > 32 and self.tile and self.tile[0] > 1 else QUAD
 
-    @property
-    def _cache_needed(self) -> int:
-        assert self.tile
-        return (self.filter_values + math.prod(self.tile)) * _GROUP_BYTES
-
     def scratch_bytes(self, n_images: int) -> int:
         """What one call needs beside the pixels: gains and offsets, and any spectra and grids."""
         per_position = 4 * n_images + 16 * math.prod(self.stride) + _GROUP_BYTES // self.size[0]
@@ -68,18 +63,18 @@ class Route:
     def cost(self, n_groups: int) -> float:
         rows, columns = self.size
         if self.tile is None:
-            return 1.1 * rows * ceil_div(columns, 6) * 6 * self.filter_values
+            return rows * ceil_div(columns, 6) * 6 * self.filter_values
         tile_rows, tile_columns = self.tile
-        fetching = 0 if self._cache_needed <= _CACHE_BYTES else 3 / self.tiles_at_once
-        products = self.filter_values * (2.3 + fetching)
-        down = tile_columns * _transform_cost(tile_rows)
-        forward = self.filter_values * 5 / n_groups
-        tiles_across = ceil_div(columns, self.step[1])
-        return self.n_tiles * (products + down + forward) + rows * tiles_across * _transform_cost(tile_columns)
+        working_bytes = (self.filter_values + QUAD * self.step[0] * tile_columns) * _GROUP_BYTES
+        overflow = max(0, math.log2(working_bytes / _CACHE_BYTES))
+        # Each plane is multiplied for every group, and transformed once for them all.
+        per_frequency = self.n_planes * (1.2 + 24 / n_groups + 0.4 * overflow) + 2 * overflow
+        per_tile = tile_columns * (tile_rows * per_frequency + _transform_cost(tile_rows))
+        return self.n_tiles * per_tile + rows * ceil_div(columns, self.step[1]) * _transform_cost(tile_columns)
 
 
 def _transform_cost(length: int) -> float:
-    return 0 if length == 1 else 30 + 1.2 * length * math.log2(length)
+    return 1.8 * length * math.log2(length)
 
 
 def candidates(direct: Route) -> list[Route]:

@@ -122,6 +122,12 @@ def copy_value(builder: Any, target: Any, at: Any, source: Any, offset: Any) -> 
     builder.store(builder.load(builder.gep(source, [offset])), builder.gep(target, [at]))
 
 
+@instruction(types.void, types.Array, types.intp)
+def prefetch(builder: Any, data: Any, offset: Any) -> None:
+    """Start fetching a cache line. The offset may lie past the array's end."""
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), [builder.gep(data, [offset]), _INT(0), _INT(3), _INT(1)])
+
+
 def _define_operator(python_operator: Callable[..., Any], name: str) -> None:
     operation = instruction(vector, vector, vector)(lambda builder, x, y: getattr(builder, name)(x, y))
     overload(python_operator, inline="always")(

@@ -22,6 +22,7 @@ from cnnpipe.core.kernels.simd import (
     load,
     load_splat,
     multiply_add,
+    prefetch,
     splat,
     store,
     times_minus_i,
@@ -30,6 +31,7 @@ from cnnpipe.core.regions import Array, Size
 
 PLANES_A_BLOCK = LANES // QUAD
 _BYTES = 4 * WIDTH
+_AHEAD = 24 * WIDTH  # The spectra stream from the outer caches, in runs too short for the CPU to foresee.
 
 
 class Tiling(NamedTuple):
@@ -92,6 +94,10 @@ def _multiply(filters: Array, group: int, spectra: Array, quad: int, first: int,
             sum1 = _add_product(sum1, weights, spectra, x + 1)
             sum2 = _add_product(sum2, weights, spectra, x + 2)
             sum3 = _add_product(sum3, weights, spectra, x + 3)
+            prefetch(filters, w + _AHEAD)
+            prefetch(filters, w + _AHEAD + LANES)
+            prefetch(spectra, x + _AHEAD)
+            prefetch(spectra, x + _AHEAD + LANES)
             w += WIDTH
         at = frequency * QUAD * WIDTH
         store(products, at, sum0)

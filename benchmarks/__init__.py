@@ -1,0 +1,1 @@
+"""Every stage as a whole process, beside its fastest peer. Run `make bench`."""

@@ -1,0 +1,34 @@
+"""python -m benchmarks [GROUP...] prints a Markdown table. It works in a temporary folder under work/."""
+
+import contextlib
+import logging
+import sys
+import tempfile
+
+from benchmarks import everyday, learning, mapping
+from benchmarks.measuring import ROOT, print_header
+
+GROUPS = {
+    group.__name__: group
+    for group in (
+        mapping.exercise,
+        mapping.shapes,
+        mapping.other_shapes,
+        mapping.disk,
+        learning.train,
+        learning.train_large,
+        learning.kmeans,
+        learning.autoencoder,
+        everyday.jpegs,
+        everyday.start_up,
+    )
+}
+
+if unknown := set(sys.argv[1:]) - set(GROUPS):
+    sys.exit(f"{', '.join(unknown)}: the groups are {', '.join(GROUPS)}")
+logging.disable(logging.WARNING)
+(ROOT / "work").mkdir(exist_ok=True)
+with tempfile.TemporaryDirectory(dir=ROOT / "work") as folder, contextlib.chdir(folder):
+    print_header()
+    for name in sys.argv[1:] or GROUPS:
+        GROUPS[name]()

@@ -1,0 +1,73 @@
+"""Times whole processes, and prints the rows of the table."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+CNNPIPE = str(Path(sys.executable).with_name("cnnpipe"))
+ROOT = Path(__file__).parent.parent
+
+# A child's peak memory counts its parent's at the fork, so a small process starts each one.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+class Run(NamedTuple):
+    seconds: float
+    megabytes: float = 0
+    output: str = ""
+
+    def __add__(self, other):
+        return Run(self.seconds + other.seconds, max(self.megabytes, other.megabytes))
+
+    def __str__(self):
+        return f"{self.seconds:.3g} s" + (f", {self.megabytes:,.0f} MB" if self.megabytes else "")
+
+
+def process(*command):
+    launch = [sys.executable, "-c", _LAUNCHER, *map(str, command)]
+    done = subprocess.run(launch, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    if done.returncode:
+        sys.exit(done.stderr)
+    output, _, last = done.stdout.rstrip().rpartition("\n")
+    seconds, kilobytes = map(float, last.split())
+    return Run(seconds, kilobytes * 1024 / 1e6, output)
+
+
+def cnnpipe(*arguments, output=None):
+    """An earlier output is removed first, since an up-to-date one would only be checked."""
+    if output:
+        shutil.rmtree(output, ignore_errors=True)
+    return process(CNNPIPE, *arguments, *(["-o", output] if output else []))
+
+
+def peer(name, *arguments):
+    return process(sys.executable, "-m", f"benchmarks.peers.{name}", *arguments)
+
+
+def in_process(function):
+    start = time.perf_counter()
+    function()
+    return Run(time.perf_counter() - start)
+
+
+def best(n_runs, measure):
+    return min(measure() for _ in range(n_runs))
+
+
+def print_header():
+    print("| Work | cnnpipe | Peer | Its time | Ratio |\n| --- | --- | --- | --- | --- |", flush=True)
+
+
+def print_row(work, ours, peer_name, theirs):
+    ratio = theirs.seconds / ours.seconds
+    print(f"| {work} | {ours} | {peer_name} | {theirs} | {ratio:.2f}× |", flush=True)
+    return ratio
