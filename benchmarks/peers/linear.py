@@ -33,7 +33,7 @@ def tune(decay, minimum):
     """The other solvers take many times as long on these shapes."""
     results = []
     for solver in ("newton-cg", "lbfgs"):
-        for tolerance in (1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6):
+        for tolerance in (1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 3e-7, 1e-7):
             seconds, weights = fit(decay, solver, tolerance)
             scores = (x @ weights.T).astype(float)
             loss = np.logaddexp.reduce(scores, axis=1) - scores[np.arange(n_rows), y]

@@ -20,6 +20,7 @@ def read_source(path: Path, options: Reading) -> list[Entry]:
         entries = read_arrays(path, options)
     elif path.is_dir():
         entries = _read_data_set(path, options) or read_folder(path, options)
+        entries.sort(key=lambda entry: ("train", "", "test", "val", "unlabeled").index(entry.split))
     elif reader := binaries.reader_for(path.name):
         entries = reader(path)
     elif suffix in tables.SUFFIXES:

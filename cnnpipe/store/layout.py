@@ -1,7 +1,7 @@
 """How one Zarr array lies on disk: uncompressed chunks with a checksum each, in one folder.
 
-Zarr writes the metadata. The chunks are read and written here, because Zarr's own path copies each
-one and checksums them all on one thread.
+The `zarr` library reads what this writes. It is not used here because it copies each chunk, checksums
+them all on one thread, and takes longer to import than a small stage takes to run.
 """
 
 import math
@@ -34,19 +34,21 @@ class Layout:
         dimensions = tuple(metadata["dimension_names"])
         return cls(tuple(metadata["shape"]), tuple(chunks), metadata["data_type"], dimensions, metadata["attributes"])
 
-    def declare(self, group: Any, name: str) -> None:
-        from zarr.codecs import Crc32cCodec
-
-        group.create_array(
-            name,
-            shape=self.shape,
-            chunks=self.chunks,
-            dtype=str if self.dtype == "string" else self.dtype,
-            compressors=[Crc32cCodec()],
-            chunk_key_encoding={"name": "default", "separator": "."},
-            dimension_names=self.dimensions,
-            attributes=self.attributes,
-        )
+    def metadata(self) -> dict[str, Any]:
+        """The array's zarr.json."""
+        encoding = {"name": "bytes", "configuration": {"endian": "little"}}
+        return {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": self.shape,
+            "data_type": self.dtype,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunks}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+            "fill_value": "" if self.dtype == "string" else 0,
+            "codecs": [{"name": "vlen-utf8", "configuration": {}} if self.dtype == "string" else encoding, {"name": "crc32c"}],
+            "dimension_names": self.dimensions,
+            "attributes": self.attributes,
+        }
 
     @property
     def numpy_dtype(self) -> np.dtype[Any]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from cnnpipe.errors import CnnpipeError, DamageError
@@ -29,15 +29,12 @@ def unpack_checksum(packed: str, number: int) -> int:
 
 def metadata_files(layouts: Mapping[str, Layout], attributes: dict[str, Any]) -> dict[str, bytes]:
     """Every metadata file of an artifact by its path, the root's last."""
-    import zarr
-
-    written: dict[str, Any] = {}
-    group = zarr.create_group(zarr.storage.MemoryStore(written))
-    for name, layout in layouts.items():
-        layout.declare(group, name)
-    files = {path: content.to_bytes() for path, content in written.items()}
-    root = json.loads(files.pop(METADATA))
-    root["attributes"] = attributes | {"metadata_files": {path: hash_of(files[path]) for path in sorted(files)}}
+    group = {"zarr_format": 3, "node_type": "group", "attributes": {}}
+    nodes = {str(parent): group for name in layouts for parent in PurePosixPath(name).parents[:-1]}
+    nodes |= {name: layout.metadata() for name, layout in layouts.items()}
+    files = {f"{name}/{METADATA}": json.dumps(nodes[name], indent=1).encode() for name in sorted(nodes)}
+    hashes = {path: hash_of(content) for path, content in files.items()}
+    root: dict[str, Any] = group | {"attributes": attributes | {"metadata_files": hashes}}
     root["attributes"]["metadata_hash"] = hash_of(root)
     return files | {METADATA: json.dumps(root, indent=1).encode()}
 

@@ -25,8 +25,7 @@ class Workspace:
     def read(cls, folder: Path) -> tuple["Workspace", dict[str, Any]]:
         """A workspace and the job that it was opened with."""
         stored = json.loads((folder / JOB_FILE).read_bytes())
-        layout = {key: tuple(value) if isinstance(value, list) else value for key, value in stored["layout"].items()}
-        return cls(folder, Layout(**layout)), stored["job"]  # type: ignore[arg-type]
+        return cls(folder, Layout.parse(stored["layout"])), stored["job"]
 
     @property
     def data(self) -> Path:
@@ -35,7 +34,7 @@ class Workspace:
     def open(self, job: dict[str, Any]) -> None:
         self.data.mkdir(parents=True, exist_ok=True)
         with replacing(self.folder / JOB_FILE) as temporary:
-            temporary.write_text(json.dumps({"layout": dataclasses.asdict(self.layout), "job": job}))
+            temporary.write_text(json.dumps({"layout": self.layout.metadata(), "job": job}))
 
     def missing(self) -> list[int]:
         present = {path.name for path in self.data.glob("c.*")}

@@ -1,5 +1,6 @@
 """Compiles kernels on first use and keeps them in a cache that many jobs can share."""
 
+import contextlib
 import functools
 import hashlib
 import logging
@@ -12,6 +13,9 @@ from typing import Any, TypeVar, cast
 
 import llvmlite.binding
 import numba
+from numba.core.caching import FunctionCache, NullCache
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -45,37 +49,51 @@ def kernel(function: Function) -> Function:
 
     @functools.cache
     def compiled(*argument_types: Any) -> Any:
-        return compile_cached(numba.njit, function, argument_types)
+        return compile_cached(function, argument_types).entry_point
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         with _lock:
-            dispatcher = compiled(*map(numba.typeof, arguments))
-        return dispatcher(*arguments)
+            entry_point = compiled(*map(numba.typeof, arguments))
+        return entry_point(*arguments)
 
     return cast(Function, call)
 
 
-def compile_cached(decorator: Any, function: Callable[..., Any], signature: Any, variant: object = "") -> Any:
-    """Compile one signature of a function, or load it from the cache.
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first set up its whole compiler, which takes longer than many jobs and serves no cached kernel."""
+        try:
+            return self._load_overload(signature, context)
+        except Exception:  # Unpickling a file that a crash cut short can fail in any way.
+            self.flush()
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with contextlib.suppress(OSError):  # A full disk or quota costs the cache, not the run.
+            super().save_overload(signature, result)
+
+
+def compile_cached(function: Callable[..., Any], argument_types: Any, variant: object = "") -> Any:
+    """Numba's compilation result for one signature of a function, from the cache if it is there.
 
     Each variant gets a folder of its own. Numba numbers the entries that share a folder, and two
     jobs that add different entries at once can take the same number.
     """
-    root = _cache_root()
-    if root is None:
-        _announce()
-        return decorator(signature, **_OPTIONS)(function)
-    folder = root / f"{function.__name__}-{_digest(signature, variant)}"
-    if not any(folder.glob("*/*.nbc")):
-        _announce()
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-    try:
-        return decorator(signature, cache=True, **_OPTIONS)(function)
-    except OSError:  # A full disk or quota costs the cache, not the run.
-        return decorator(signature, **_OPTIONS)(function)
-    finally:
-        numba.config.CACHE_DIR = users_folder
+    cache = NullCache()
+    with global_compiler_lock:
+        if root := _cache_root():
+            folder = root / f"{function.__name__}-{_digest(argument_types, variant)}"
+            users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+            with contextlib.suppress(RuntimeError):  # The folder cannot be made.
+                cache = _Cache(function)
+            numba.config.CACHE_DIR = users_folder
+        result = cache.load_overload(argument_types, cpu_target.target_context)
+        if result is None:
+            _announce()
+            result = numba.njit(argument_types, **_OPTIONS)(function).overloads[argument_types]
+            cache.save_overload(argument_types, result)
+    return result
 
 
 @functools.cache

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -143,12 +142,13 @@ def _compiled(length: int, n_outputs: int) -> Any:
     def fourier(source: int, source_step: int, target: int, target_step: int) -> None:
         _straight_line(length, n_outputs, (source, source_step, target, target_step))
 
-    return compile_cached(numba.cfunc, fourier, types.void(*[types.intp] * 4), (length, n_outputs))
+    return compile_cached(fourier, (types.intp,) * 4, (length, n_outputs))
 
 
 def transform_address(length: int, n_outputs: int) -> int:
     """Where the code for a transform's first outputs lies. Kernels call it there, so no new size recompiles them."""
-    return int(_compiled(length, n_outputs).address)
+    result = _compiled(length, n_outputs)
+    return int(result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name))
 
 
 @instruction(types.void, *[types.intp] * 5)
