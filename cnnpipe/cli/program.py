@@ -98,7 +98,8 @@ def run(stage: str, arguments: dict[str, Any]) -> Any:
     """Call a stage, having first sized the thread pools that its libraries start on import."""
     from cnnpipe.running.limits import available_threads
 
-    threads = str(arguments.get("threads") or available_threads())
+    # The stages that fill blocks bring their own threads, and an idle BLAS thread spins.
+    threads = "1" if "part" in arguments else str(arguments.get("threads") or available_threads())
     os.environ.update(OMP_NUM_THREADS=threads, OPENBLAS_NUM_THREADS=threads, MKL_NUM_THREADS=threads)
     # Importing Numba and Zarr makes many lasting objects, and sweeping them would slow every start and exit.
     gc.set_threshold(200_000)

@@ -94,9 +94,9 @@ def _transform(x: Sequence[_Later], park: Callable[[_Symbol], _Later]) -> Iterat
     # Factors with nothing in common need no rotations between the passes (Good and Thomas).
     coprime = [(p, q) for p, q in splits if math.gcd(p, q) == 1 and q <= _IN_REGISTERS]
     p, q = (coprime or splits)[-1]
-    keep = park if length > _IN_REGISTERS else _at_hand
     parts = []
     for j in range(p):
+        keep = park if length > _IN_REGISTERS and (j < p - 1 or p + q > _IN_REGISTERS + 2) else _at_hand
         inputs = [x[((q * j if coprime else j) + p * m) % length] for m in range(q)]
         parts.append({k: keep(y if coprime else y.rotated(j * k, length)) for k, y in _transform(inputs, park)})
     for k in range(q):

@@ -43,32 +43,37 @@ class Tiling(NamedTuple):
     inverse: Size  # Likewise, for transforms that give only `step` outputs.
 
 
+@inlined
+def _gather_row(pixels: Array, tiling: Tiling, tile: int, plane: int, row: int, line: Array, lane: int) -> None:
+    """One row of one plane of a tile, into a lane. What lies past the pixels' edges stays zero."""
+    _, pixel_rows, pixel_columns, n_channels = pixels.shape
+    row_stride, column_stride = tiling.stride
+    phase, channel = divmod(plane, n_channels)
+    y = (tiling.origins[tile, 1] + row) * row_stride + phase // column_stride
+    x = tiling.origins[tile, 2] * column_stride + phase % column_stride
+    source = ((tiling.origins[tile, 0] * pixel_rows + y) * pixel_columns + x) * n_channels + channel
+    if y < pixel_rows:
+        for column in range(min(tiling.size[1], (pixel_columns - x - 1) // column_stride + 1)):
+            copy_value(line, column * WIDTH + lane, pixels, source + column * column_stride * n_channels)
+
+
 @kernel
 def transform_tiles(pixels: Array, tiling: Tiling, grid: Array, spectra: Array) -> None:
     """Fill `spectra` with the conjugates of the tiles' spectra. `grid` (row, column + 1, lane) is scratch space."""
-    _, pixel_rows, pixel_columns, n_channels = pixels.shape
     n_quads, _, n_blocks, _ = spectra.shape
-    (n_rows, n_columns), (row_stride, column_stride) = tiling.size, tiling.stride
-    n_planes, row_bytes = n_channels * row_stride * column_stride, grid.strides[0]
+    n_rows, n_columns = tiling.size
+    n_planes, row_bytes = pixels.shape[3] * tiling.stride[0] * tiling.stride[1], grid.strides[0]
     for quad in range(n_quads):
         for block in range(n_blocks):
-            for at in range(0, grid.size, WIDTH):
-                store(grid, at, splat(0))
-            for lane in range(LANES):
-                tile, plane = quad * QUAD + lane % QUAD, block * PLANES_A_BLOCK + lane // QUAD
-                if tile >= len(tiling.origins) or plane >= n_planes:
-                    continue
-                phase, channel = divmod(plane, n_channels)
-                top = tiling.origins[tile, 1] * row_stride + phase // column_stride
-                left = tiling.origins[tile, 2] * column_stride + phase % column_stride
-                for row in range(min(n_rows, (pixel_rows - top - 1) // row_stride + 1)):
-                    pixel = (tiling.origins[tile, 0] * pixel_rows + top + row * row_stride) * pixel_columns + left
-                    for column in range(min(n_columns, (pixel_columns - left - 1) // column_stride + 1)):
-                        source = (pixel + column * column_stride) * n_channels + channel
-                        copy_value(grid, (row * grid.shape[1] + column) * WIDTH + lane, pixels, source)
             for row in range(n_rows):
-                start = grid.ctypes.data + row * row_bytes
-                transform(tiling.forward[1], start, _BYTES, start, _BYTES)
+                line = grid[row]
+                for column in range(n_columns):
+                    store(line, column * WIDTH, splat(0))
+                for lane in range(LANES):
+                    tile, plane = quad * QUAD + lane % QUAD, block * PLANES_A_BLOCK + lane // QUAD
+                    if tile < len(tiling.origins) and plane < n_planes:
+                        _gather_row(pixels, tiling, tile, plane, row, line, lane)
+                transform(tiling.forward[1], line.ctypes.data, _BYTES, line.ctypes.data, _BYTES)
             for column in range(n_columns):
                 target = spectra[quad, column * n_rows, block].ctypes.data
                 transform(tiling.forward[0], grid.ctypes.data + column * _BYTES, row_bytes, target, n_blocks * _BYTES)
@@ -96,8 +101,7 @@ def _multiply(filters: Array, group: int, spectra: Array, quad: int, first: int,
             sum3 = _add_product(sum3, weights, spectra, x + 3)
             prefetch(filters, w + _AHEAD)
             prefetch(filters, w + _AHEAD + LANES)
-            prefetch(spectra, x + _AHEAD)
-            prefetch(spectra, x + _AHEAD + LANES)
+            prefetch(spectra, start + 2 * lane + _AHEAD)
             w += WIDTH
         at = frequency * QUAD * WIDTH
         store(products, at, sum0)
