@@ -9,13 +9,13 @@ from pathlib import Path
 from cnnpipe.errors import CnnpipeError
 
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+_MEMBERSHIPS = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
 def _cgroup_values(controller: str, name: str) -> Iterator[list[str]]:
     """The words of a control file, in this process's cgroup and each one above it."""
-    memberships = Path("/proc/self/cgroup")
-    for line in memberships.read_text().splitlines() if memberships.exists() else ():
+    for line in _MEMBERSHIPS.read_text().splitlines() if _MEMBERSHIPS.exists() else ():
         _, controllers, path = line.split(":", 2)
         if controller in controllers.split(","):
             for group in (Path(path), *Path(path).parents):

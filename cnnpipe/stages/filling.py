@@ -87,14 +87,14 @@ class _Run:
 
     def plan(self) -> dict[str, Any]:
         layout = self.job.layout
-        n_small_arrays = sum(name in self.job.maps for name in COLUMNS) + 4 * len(self.job.recipe.filter_hashes)
+        n_columns = sum(name in self.job.maps for name in COLUMNS)
         return {
             "output": str(self.draft.path),
             "shape": list(layout.shape),
             "chunks": list(layout.chunks),
             "dtype": layout.dtype,
             "bytes": layout.n_bytes,
-            "files": layout.n_chunks + 2 * n_small_arrays + 2,
+            "files": layout.n_chunks + 2 + 2 * n_columns + self.job.recipe.n_files,
             "blocks": layout.n_chunks,
             "blocks_to_do": len(self._missing()),
             "memory": self.memory.peak(self.in_flight),

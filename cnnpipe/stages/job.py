@@ -30,7 +30,7 @@ def convolution_parameters(padding: Padding, stride: SizeLike, batch: int | None
         "padding": one_of(padding, get_args(Padding), "--padding"),
         "stride": as_size(stride, "--stride"),
         "batch": None if batch is None else as_count(batch, "--batch"),
-        "dtype": one_of(np.dtype(dtype).name, ("float32", "float16", "float64"), "--dtype"),
+        "dtype": one_of(dtype, ("float32", "float16", "float64"), "--dtype"),
     }
 
 

@@ -45,7 +45,10 @@ class Layout:
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunks}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
             "fill_value": "" if self.dtype == "string" else 0,
-            "codecs": [{"name": "vlen-utf8", "configuration": {}} if self.dtype == "string" else encoding, {"name": "crc32c"}],
+            "codecs": [
+                {"name": "vlen-utf8", "configuration": {}} if self.dtype == "string" else encoding,
+                {"name": "crc32c"},
+            ],
             "dimension_names": self.dimensions,
             "attributes": self.attributes,
         }

@@ -48,6 +48,12 @@ class Recipe:
         """What the channels mean."""
         return [bank_hash(step.bank) for step in self.steps if isinstance(step, Convolution)]
 
+    @property
+    def n_files(self) -> int:
+        """Two for each array of each bank, one for its group, and one for the group that holds them."""
+        counts = [9 if step.bank.contrast else 5 for step in self.steps if isinstance(step, Convolution)]
+        return sum(counts) + bool(counts)
+
     def layers(self, dtype: DTypeLike) -> list[Layer]:
         return layers(self.loading.shape, self.steps, dtype)
 

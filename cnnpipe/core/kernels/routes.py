@@ -27,6 +27,10 @@ class Route:
     tile: Size | None = None  # None is the direct route.
 
     @property
+    def direct(self) -> "Route":
+        return replace(self, tile=None)
+
+    @property
     def n_planes(self) -> int:
         return self.n_channels * self.stride[0] * self.stride[1]
 

@@ -1,0 +1,87 @@
+"""Manifests and label tables, as spreadsheets save them."""
+
+from pathlib import Path
+
+import pytest
+
+import cnnpipe
+from tests.helpers import attributes, column, noise, read, refused, run, save_class_folders, save_picture
+
+CLEAN = "path,label,split,group\nimg/a.png,café,train,g1\nimg/b.png,dog,test,g2\nimg/c.png,,train,\n"
+
+
+@pytest.fixture(autouse=True)
+def pictures(in_empty_folder):
+    for seed, name in enumerate("abc"):
+        save_picture(f"set/img/{name}.png", noise(4, 4, 3, seed=seed))
+
+
+def load(text, encoding="utf-8", **options):
+    Path("set/table.csv").write_bytes(text.encode(encoding))
+    return cnnpipe.load_images("set/table.csv", **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN, "utf-8"),
+        (CLEAN.replace("\n", "\r\n"), "utf-8-sig"),
+        (CLEAN.replace(",", "\t"), "utf-16"),
+        ("sep=;\n" + CLEAN.replace(",", ";").replace("\n", "\r"), "utf-8"),
+        ("Photos, 2026,,\n,,,\n" + CLEAN.replace("\n", ",,\n\n") + ",,,\n", "utf-8"),
+        (CLEAN.replace("path,label", ' Path , "LABEL"').replace("train", " Train ").replace("/", "\\"), "utf-8"),
+        (CLEAN.replace("png,,", "png,NA,").replace("test", "val"), "utf-8"),
+    ],
+)
+def test_a_manifest_in_any_dress(text, encoding):
+    images = load(text, encoding)
+    assert column(images, "id") == [f"set/img/{name}.png" for name in "abc"]
+    assert column(images, "label") == ["café", "dog", ""]
+    assert column(images, "split") == ["train", "test", "unlabeled"]
+    assert column(images, "group") == ["g1", "g2", "set/img/c.png"]
+
+
+def test_other_column_names_and_decimal_commas():
+    images = load("file;t/ha\nimg/a.png;1,5\nimg/b.png;-2\n", path_column="File", target_column="t/ha")
+    assert column(images, "target") == [1.5, -2]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("file,label\nimg/a.png,x\n", "--path-column"),
+        ("path,label\nimg/z.png,x\n", "z.png"),
+        ("path,label\nimg/a.png,x,y\n", "line 2 has more cells"),
+        ("path,label\nimg/a.png,x\nimg/a.png,y\n", "lines 2 and 3"),
+        ("path,label\nimg/a.png,Cat\nimg/b.png,cat\n", "letter case"),
+        ('path,target\nimg/a.png,"1,234"\n', "line 2: the target '1,234'"),
+        ("path,split\nimg/a.png,dev\n", "'dev' is unknown"),
+        ("path,label,target\nimg/a.png,x,1\n", "--target-column"),
+        ("path,label\nimg/a.png,caf\xe9\n", "CSV UTF-8"),
+    ],
+)
+def test_an_ambiguous_manifest_names_the_cause(text, cause):
+    Path("set/table.csv").write_bytes(text.encode("cp1252"))
+    assert cause in refused("load-images", "set/table.csv")
+
+
+def test_corrected_labels_need_no_new_extraction(pipeline):
+    ids, labels = column("pooled.zarr", "id"), column("pooled.zarr", "label")
+    rows = [f"{name};{label.upper()}s\n" for name, label in zip(ids, labels, strict=True)]
+    Path("labels.csv").write_text("".join(["ID;Label\n", *reversed(rows)]))
+    expected = cnnpipe.evaluate()["confusion"]
+    run("train", "--labels", "labels.csv")
+    report = cnnpipe.evaluate()
+    assert report["classes"] == ["ANTs", "BEEs", "COWs"]
+    assert report["confusion"] == expected
+    Path("labels.csv").write_text("id,label\nunknown.png,x\n")
+    assert "no row of labels.csv matches" in refused("evaluate", "--labels", "labels.csv")
+
+
+def test_labels_reach_unlabeled_images_and_mirrors():
+    save_class_folders("more", noise(4, 4, 4, 3), "xxyy")
+    cnnpipe.load_images(train="more", unlabeled="set/img", flip=True)
+    Path("labels.csv").write_text("path,label\na.png,z\nx/0.png,\n")
+    cnnpipe.train("images.zarr", labels="labels.csv")
+    assert read("model.zarr", "classes").tolist() == ["x", "y", "z"]
+    assert attributes("model.zarr")["training"]["images"] == 7
