@@ -117,18 +117,12 @@ def test_a_flat_region_beside_a_bright_one(activation, brightness):
     assert_close_to_plain(images, random_bank(rng, 8, (6, 6), 3, activation), 1e-4)
 
 
-def test_a_long_mean_does_not_drift():
+@pytest.mark.parametrize("size", [(1500, 1500), (1, 400_000), (400_000, 1)])
+def test_a_long_mean_does_not_drift(size):
     rng = np.random.default_rng(0)
-    bank, image = random_bank(rng, 2, (1, 1), 1), np.full((1, 1500, 1500, 1), 0.7, np.float32)
+    bank, image = random_bank(rng, 2, (1, 1), 1), np.full((1, *size, 1), 0.7, np.float32)
     pooled = Layer(image.shape[1:], Convolution(bank), Pooling(grid=(1, 1))).apply(Maps.of(image))
     np.testing.assert_allclose(pooled.ravel(), bank.respond(image[0, 0, :1]).ravel(), rtol=1e-5)
-
-
-def test_a_long_signal_does_not_drift():
-    rng = np.random.default_rng(0)
-    bank, signal = random_bank(rng, 2, (1, 1), 1), np.full((1, 1, 400_000, 1), 0.7, np.float32)
-    pooled = Layer(signal.shape[1:], Convolution(bank), Pooling(grid=(1, 1))).apply(Maps.of(signal))
-    np.testing.assert_allclose(pooled.ravel(), bank.respond(signal[0, 0, :1]).ravel(), rtol=1e-5)
 
 
 def test_float16_conversions_match_numpy():

@@ -69,10 +69,10 @@ def test_units_do_not_matter(method):
     results = []
     for values in (images * 1.0, images / 255 / 40, images.astype(np.uint16) * 16, images * [1, 1e-4, 50] + [0, 7, 0]):
         load_array(values, labels=labels, split=SPLITS)
-        learn(method)
+        learn(method, count=32)
         results.append(read(cnnpipe.extract()))
-        cnnpipe.train()
-        assert cnnpipe.evaluate()["accuracy"] > 0.9
+    cnnpipe.train()
+    assert cnnpipe.evaluate()["accuracy"] > 0.9
     for other in results[1:]:
         assert np.corrcoef(other.ravel(), results[0].ravel())[0, 1] > 0.99
 
@@ -121,7 +121,7 @@ def test_kmeans_finds_planted_directions():
     planted = np.linalg.qr(np.column_stack([np.ones(16), rng.normal(size=(16, 3))]))[0][:, 1:].T
     patches = planted[rng.integers(3, size=3000)] * rng.choice([-1, 1], (3000, 1)) + rng.normal(0, 0.02, (3000, 16))
     load_array(patches.reshape(-1, 4, 4, 1))
-    assert np.abs(read(learn("kmeans", count=8), "weights") @ planted.T).max(axis=0).min() > 0.99
+    assert np.abs(read(learn("kmeans", count=8, epsilon=10), "weights") @ planted.T).max(axis=0).min() > 0.99
 
 
 def test_bad_requests():

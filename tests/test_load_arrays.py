@@ -59,7 +59,7 @@ def test_an_unclear_axis_order_is_asked_for():
     np.testing.assert_array_equal(read("images.zarr"), values.transpose(0, 2, 3, 1))
 
 
-def test_a_zarr_array_with_a_chunk_missing_is_not_read_as_zeros():
+def test_blank_images_such_as_those_of_a_missing_zarr_chunk_are_reported():
     zarr.create_array("a.zarr", data=IMAGES, chunks=(2, 8, 8, 3))
     Path("a.zarr/c/3/0/0/0").unlink()
     assert "a.zarr:6" in run("load-images", "a.zarr").stderr

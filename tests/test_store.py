@@ -119,7 +119,7 @@ def test_inputs_are_never_written_to():
 
 def test_a_changed_input_upstream_is_reported():
     load_filters(20, (4, 4), 3, seed=1)
-    assert "convolved.zarr is out of date: features.zarr has changed" in run("train").stderr
+    assert "is out of date: features.zarr has changed" in run("train").stderr
     assert cnnpipe.info("pooled.zarr")["out_of_date"]
 
 

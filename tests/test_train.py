@@ -44,9 +44,10 @@ def test_the_gradient_matches_finite_differences(loss):
 @pytest.mark.parametrize("shape", [(200, 12), (40, 300)])
 def test_softmax_reaches_the_minimum(shape, balance):
     rows, labels, _ = table(*shape)
+    weights = 1 / (3 * np.bincount(labels)[labels]) if balance else np.full(len(rows), 1 / len(rows))
+    rows[:, -1] = 0  # scikit-learn's weighted variance of a constant can come out negative.
     load_table(rows, labels=labels)
     cnnpipe.train(decay=0.01, balance=balance)
-    weights = 1 / (3 * np.bincount(labels)[labels]) if balance else np.full(len(rows), 1 / len(rows))
     scaler = StandardScaler().fit(rows, sample_weight=weights)
     peer = LogisticRegression(C=100, tol=1e-10, max_iter=5000).fit(scaler.transform(rows), labels, weights)
 

@@ -16,11 +16,12 @@ from cnnpipe.core.buffers import aligned_empty, as_number, as_stored
 from cnnpipe.core.convolution import Convolution, Maps
 from cnnpipe.core.features import FilterBank
 from cnnpipe.core.kernels.routes import Route, choose_route
-from cnnpipe.core.pooling import Cells, Pooling, Totals
+from cnnpipe.core.pooling import SHORT_SUM, Cells, Pooling, Totals
 from cnnpipe.core.regions import (
     Array,
     Region,
     Shape,
+    even_step,
     fit_block,
     grid_cells,
     overlap,
@@ -65,7 +66,8 @@ class Layer:
         self.block_channels = min(n_outputs, batch * self._sides) if batch else n_outputs
 
         values_a_position = n_channels * math.prod(convolution.stride) if convolution else n_channels
-        self.window = fit_block(self.size, min(_WINDOW_POSITIONS, _WINDOW_VALUES // values_a_position))
+        capacity = min(_WINDOW_POSITIONS, _WINDOW_VALUES // values_a_position)
+        self.window = fit_block((even_step(self.size[0], SHORT_SUM), self.size[1]), capacity)
         self.route: Route | None = None
         if convolution and self.dtype != np.float64:
             direct = Route(self.window[1:], convolution.bank.patch, convolution.stride, n_channels)

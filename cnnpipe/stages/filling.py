@@ -119,7 +119,8 @@ class _Run:
             try:
                 self._publish(self._fill())
             except CnnpipeError:
-                if is_alone and not self.resources.scheduler:  # Bad input leaves nothing behind.
+                # Bad input leaves nothing behind, but a lost cluster's blocks are worth keeping.
+                if is_alone and not (self.resources.scheduler and len(self._missing()) < len(self.blocks)):
                     folders.discard(self.draft.target, self.workspace.folder)
                 raise
         self.workspace.clear_if_published(self.draft)

@@ -19,7 +19,7 @@ from cnnpipe.running.threads import limited_threads, map_on_processes
 from cnnpipe.stages import selection
 from cnnpipe.stages.arguments import PathLike, SizeLike, as_amount, as_count, as_size, one_of
 from cnnpipe.stages.compatibility import require_range
-from cnnpipe.stages.decoding import FACTS, Decoder, Format, NeedsWiderFormat, quiet_decoders
+from cnnpipe.stages.decoding import FACTS, FLAT_IMAGE, Decoder, Format, NeedsWiderFormat, quiet_decoders
 from cnnpipe.store.appending import Appender
 from cnnpipe.store.draft import Draft
 from cnnpipe.store.maps import MIRROR_SUFFIX, publish_maps
@@ -181,6 +181,8 @@ def _summarize(loaded: _Loaded, options: Reading) -> None:
         log.info("Passed over: " + ", ".join(f"{n:,} {kind}" for kind, n in options.passed_over.most_common()))
     for reason in loaded.skipped:
         log.warning(f"skipped: {reason}")
+    if len(blank := np.flatnonzero(loaded.facts["hash"] == FLAT_IMAGE)):
+        log.info(f"{len(blank):,} images are one flat colour, such as {entries[blank[0]].id}.")
     groups = {split: {e.group for e in entries if e.split == split and e.group} for split in ("train", "test")}
     if shared := groups["train"] & groups["test"]:
         log.warning(f"{len(shared):,} groups, such as '{min(shared)}', have both training and test images")

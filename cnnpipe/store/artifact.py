@@ -106,8 +106,7 @@ class Artifact:
                     if found.get("content_hash") == record["content_hash"]:
                         waiting.append((source, found))
                     else:
-                        stage = attributes["stage"]
-                        messages.append(f"{path} is out of date: {source} has changed since; rerun {stage}")
+                        messages.append(f"{path} is out of date: {source} has changed since; rerun the stages after it")
         return messages
 
 

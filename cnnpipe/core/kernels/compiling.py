@@ -62,7 +62,7 @@ def kernel(function: Function) -> Function:
 
 class _Cache(FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba would first set up its whole compiler, which takes longer than many jobs and serves no cached kernel."""
+        """Numba would first set up its whole compiler, which is slow and serves no cached kernel."""
         try:
             return self._load_overload(signature, context)
         except Exception:  # Unpickling a file that a crash cut short can fail in any way.
@@ -74,16 +74,16 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             super().save_overload(signature, result)
 
 
-def compile_cached(function: Callable[..., Any], argument_types: Any, variant: object = "") -> Any:
+def compile_cached(function: Callable[..., Any], argument_types: Any) -> Any:
     """Numba's compilation result for one signature of a function, from the cache if it is there.
 
-    Each variant gets a folder of its own. Numba numbers the entries that share a folder, and two
+    Each signature gets a folder of its own. Numba numbers the entries that share a folder, and two
     jobs that add different entries at once can take the same number.
     """
     cache = NullCache()
     with global_compiler_lock:
         if root := _cache_root():
-            folder = root / f"{function.__name__}-{_digest(argument_types, variant)}"
+            folder = root / f"{function.__name__}-{_digest(argument_types)}"
             users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
             with contextlib.suppress(RuntimeError):  # The folder cannot be made.
                 cache = _Cache(function)

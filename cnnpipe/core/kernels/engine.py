@@ -8,7 +8,7 @@ from cnnpipe.core.buffers import aligned_empty
 from cnnpipe.core.features import FilterBank
 from cnnpipe.core.kernels import finishing
 from cnnpipe.core.kernels.compiling import LANES
-from cnnpipe.core.kernels.direct import convolve_directly
+from cnnpipe.core.kernels.direct import LINE_LENGTH, convolve_directly
 from cnnpipe.core.kernels.finishing import Response, Sink
 from cnnpipe.core.kernels.fourier import transform_address
 from cnnpipe.core.kernels.preparing import centre, contrast_gains
@@ -102,7 +102,7 @@ class Engine:
         return response, largest_gain
 
     def _directly(self, pixels: Array, images: Array, response: Response, sink: Sink) -> None:
-        line = _floats((len(sink.column_cells) + 6) * WIDTH)
+        line = _floats(LINE_LENGTH * WIDTH)
         convolve_directly(pixels, images, self._filters, self._route.stride, line, response, sink)
 
     def _through_spectra(self, pixels: Array, images: Array, response: Response, sink: Sink) -> None:

@@ -142,7 +142,9 @@ def _compiled(length: int, n_outputs: int) -> Any:
     def fourier(source: int, source_step: int, target: int, target_step: int) -> None:
         _straight_line(length, n_outputs, (source, source_step, target, target_step))
 
-    return compile_cached(fourier, (types.intp,) * 4, (length, n_outputs))
+    # The name becomes a symbol, and cached code that shares a symbol is mistaken for the same code.
+    fourier.__name__ = fourier.__qualname__ = f"fourier_{length}_{n_outputs}"
+    return compile_cached(fourier, (types.intp,) * 4)
 
 
 def transform_address(length: int, n_outputs: int) -> int:
