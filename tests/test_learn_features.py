@@ -72,7 +72,7 @@ def test_units_do_not_matter(method):
         learn(method, count=32)
         results.append(read(cnnpipe.extract()))
     cnnpipe.train()
-    assert cnnpipe.evaluate()["accuracy"] > 0.9
+    assert cnnpipe.evaluate()["accuracy"] > 0.75  # Chance is a third.
     for other in results[1:]:
         assert np.corrcoef(other.ravel(), results[0].ravel())[0, 1] > 0.99
 

@@ -11,7 +11,7 @@ from cnnpipe.errors import CnnpipeError
 Operation: TypeAlias = Literal["mean", "max"]
 
 # A float32 sum of more terms than this is carried over to float64 as it goes.
-SHORT_SUM = 1024
+SHORT_SUM = 512
 
 
 class Cells(NamedTuple):
