@@ -9,7 +9,7 @@ from digits import load_digits
 import cnnpipe
 
 SHIFTS = range(4)
-GRIDS = (21, 7, 3, 1)  # The maps are 21×21, so the first does no pooling at all.
+GRIDS = (21, 3, 2, 1)  # The maps are 21×21, so the first does no pooling at all.
 
 os.makedirs(sys.argv[1], exist_ok=True)  # noqa: PTH103
 os.chdir(sys.argv[1])
@@ -20,10 +20,10 @@ for shift in SHIFTS:
     moved = np.pad(images[is_test], [(0, 0), (shift, 0), (shift, 0)])[:, :28, :28]
     np.savez("test.npz", images=moved, labels=labels[is_test])
     cnnpipe.load_images(train="train.npz", test="test.npz", output=f"shift{shift}.zarr")
-cnnpipe.learn_features("shift0.zarr", method="kmeans", count=32, activation="relu")
+cnnpipe.learn_features("shift0.zarr", method="kmeans", count=24, activation="abs")
 
 print("grid   " + "".join(f"shift {shift}  " for shift in SHIFTS))
 for grid in GRIDS:
-    cnnpipe.train(cnnpipe.extract("shift0.zarr", grid=grid), loss="ridge")
+    cnnpipe.train(cnnpipe.extract("shift0.zarr", grid=grid), loss="ridge", decay=0.01)
     pooled = (cnnpipe.extract(f"shift{shift}.zarr", grid=grid, output="shifted.zarr") for shift in SHIFTS)
     print(f"{grid:<5}" + "".join(f"{cnnpipe.evaluate(data=maps)['accuracy']:9.1%}" for maps in pooled))

@@ -134,7 +134,8 @@ def _learn(
     steps = track(range(n_steps), n_steps, "iterations")
     if settings["method"] == "autoencoder":
         objective = Objective(settings["decay"], settings["sparsity_weight"], settings["sparsity"])
-        features, value = learn_autoencoder(sample, count, epsilon, objective, n_steps, steps, rng)
+        with limited_threads(1):  # Its products are too small to gain from more, and busy cores would stall them.
+            features, value = learn_autoencoder(sample, count, epsilon, objective, n_steps, steps, rng)
         log.info(f"The objective on all the patches is {value:.4f}.")
         return features, {"objective": value}
     activation = Activation(settings["activation"], settings["alpha"])

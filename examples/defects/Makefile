@@ -2,7 +2,8 @@
 # `make parts` draw some, then run `make`.
 #
 # A scratch covers a thousandth of an image, so a mean would drown it: this pools by maximum over
-# the whole map. --balance keeps the rare class from being ignored.
+# the whole map. A high variance floor keeps the scratch's contrast, and --balance keeps the rare
+# class from being ignored.
 
 HERE := $(dir $(lastword $(MAKEFILE_LIST)))
 .DELETE_ON_ERROR:
@@ -17,7 +18,7 @@ pooled.zarr: images.zarr features.zarr
 	cnnpipe extract --grid 1 --op max
 
 features.zarr: images.zarr
-	cnnpipe learn-features --method kmeans --count 64 --patch 5
+	cnnpipe learn-features --method kmeans --count 64 --patch 3 --activation abs --variance-floor 1
 
 images.zarr: files.txt
 	cnnpipe load-images parts --holdout 0.3
