@@ -8,8 +8,12 @@ class CnnpipeError(Exception):
     """Bad input or a refused request. The command line prints it as one `Error:` line."""
 
 
+class UsageError(CnnpipeError):
+    """Arguments that are wrong whatever the files hold."""
+
+
 class DamageError(CnnpipeError):
-    """A stored chunk or metadata file is missing or is not what was written."""
+    """A stored chunk or metadata file is missing, or is not what was written or first read."""
 
 
 def missing_extra(extra: str, purpose: str) -> CnnpipeError:

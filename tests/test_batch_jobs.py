@@ -4,6 +4,7 @@ import json
 import os
 import re
 import resource
+import shutil
 import signal
 import subprocess
 import time
@@ -77,6 +78,14 @@ def test_a_failed_write_keeps_the_finished_blocks(many_blocks):
     assert "free some space" in full.stderr
     assert "Kept 150 of 300" in run(*SLOW).stderr
     assert chunk_files("convolved.zarr") == many_blocks
+
+
+def test_a_disk_that_fills_while_publishing_keeps_the_blocks(pipeline, monkeypatch):
+    usage = shutil.disk_usage(".")
+    with monkeypatch.context() as patch, pytest.raises(cnnpipe.CnnpipeError, match="free some space"):
+        patch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=0) if finished_blocks() else usage)
+        cnnpipe.convolve(batch=5)
+    assert "Kept 4 of 4" in run("convolve", "--batch", 5).stderr
 
 
 def test_other_work_is_reported_and_left_alone(pipeline):

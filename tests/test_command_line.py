@@ -58,7 +58,7 @@ def test_working_in_another_folder(pipeline, tmp_path):
     ],
 )
 def test_wrong_usage_exits_2(arguments):
-    assert "Usage:" in run(*arguments.split(), code=2).stderr
+    assert run(*arguments.split(), code=2).stderr.count("Error:") == 1
 
 
 def test_the_api_checks_its_arguments_too(pipeline):

@@ -107,7 +107,7 @@ def test_bad_input_is_refused(pipeline):
     assert "1 channels" in refused("convolve", "--features", "grey.zarr", "-o", "new.zarr")
     assert "kind 'model'" in refused("pool", "model.zarr")
     assert "does not fit" in refused("pool", "--size", 14)
-    assert "give one of them" in refused("pool", "--size", 2, "--grid", 2)
+    assert "give one of them" in run("pool", "--size", 2, "--grid", 2, code=2).stderr
     assert "does not exist" in refused("extract", "nowhere.zarr")
 
 

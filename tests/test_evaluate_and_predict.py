@@ -69,6 +69,8 @@ def test_maps_of_the_same_shape_from_another_recipe_are_refused(pipeline):
     cnnpipe.pool(op="mean", output="mean.zarr")
     load_filters(20, (4, 4), 3, "others.zarr", seed=1)
     cnnpipe.extract(features="others.zarr", op="max", output="other.zarr")
+    cnnpipe.extract(cnnpipe.load_images(test="test.npz", size=24, output="24.zarr"), op="max", output="larger.zarr")
+    assert "does not fit" in refused("evaluate", "--data", "larger.zarr")
     for maps in ("mean.zarr", "other.zarr"):
         assert read(maps).shape == read("pooled.zarr").shape
         assert "does not fit" in refused("evaluate", "--data", maps)
@@ -129,10 +131,20 @@ def test_names_stay_text_and_stay_paths():
     assert [row["prediction"] for row in rows] == ["'=cmd()", "-1", "'=cmd()"]
 
 
+def test_floats_in_another_range_are_refused():
+    cnnpipe.train(load_array(noise(8, 4, 4, 3) * 1.0), decay=1)
+    np.save("dim.npy", noise(2, 4, 4, 3) / 20)
+    assert len(cnnpipe.predict("dim.npy")) == 2
+    np.save("unit.npy", noise(2, 4, 4, 3) / 255)
+    assert "value range" in refused("predict", "unit.npy")
+
+
 def test_images_unlike_the_training_ones(pipeline):
     save_picture("new/grey.png", noise(40, 50))
     save_picture("new/night.png", noise(16, 16, 3) // 100)
-    assert len(cnnpipe.predict("new")) == 2
+    done = run("predict", "new")
+    assert len(rows_of(done.stdout)) == 2
+    assert "grey.png is resized" in done.stderr
     np.save("bands.npy", noise(2, 16, 16, 5))
     assert "5 channels" in refused("predict", "bands.npy")
     np.save("floats.npy", noise(2, 16, 16, 3) * 1.0)

@@ -43,7 +43,7 @@ def test_exported_images_and_features_load_again():
     cnnpipe.load_images("images.mat", output="again.zarr")
     np.testing.assert_allclose(read("again.zarr"), read("images.zarr") / 255, atol=1e-15)
     assert column("again.zarr", "label") == column("images.zarr", "label")
-    cnnpipe.learn_features(count=20, patch=4, iterations=200, output="learned.zarr")
+    cnnpipe.learn_features(count=20, patch="2x8", iterations=200, output="learned.zarr")
     assert exported("learned.zarr", "features.mat")["optTheta"].shape == (2 * 20 * 48 + 20 + 48, 1)
     cnnpipe.load_features("features.mat")
     for name in ("filters", "bias"):

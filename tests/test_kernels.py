@@ -48,7 +48,7 @@ def assert_close_to_plain(images, bank, tolerance):
     convolution = Convolution(bank)
     expected = Layer(images.shape[1:], convolution, None, np.float64).apply(Maps.of(images))
     layer = Layer(images.shape[1:], convolution, None)
-    for route in (route for route in candidates(layer.route.direct) if route.tile in (None, (32, 32))):
+    for route in (route for route in candidates(layer.route) if route.tile in (None, (32, 32))):
         layer = Layer(images.shape[1:], convolution, None)
         layer.route = route
         np.testing.assert_allclose(layer.apply(Maps.of(images)), expected, atol=tolerance, rtol=tolerance)
@@ -67,7 +67,7 @@ def test_fast_routes_match_the_plain_one(seed):
     maps = Maps.of(rng.integers(0, 256, (rng.integers(1, 7), *shape), np.uint8), 1 / 255)
     expected = Layer(shape, convolution, pooling, np.float64).apply(maps)
 
-    routes = candidates(Layer(shape, convolution, pooling).route.direct)
+    routes = candidates(Layer(shape, convolution, pooling).route)
     tiled = [route for route in routes[1:] if max(route.tile) <= 20]
     for route in (routes[0], tiled[rng.integers(len(tiled))]):
         layer = Layer(shape, convolution, pooling, batch=int(rng.integers(1, count + 1)))
@@ -80,7 +80,7 @@ def test_every_transform_length(length):
     rng = np.random.default_rng(length)
     bank, signals = random_bank(rng, 5, (1, 4), 2), rng.random((3, 1, 300, 2))
     layer = Layer(signals.shape[1:], Convolution(bank), None)
-    layer.route = next(route for route in candidates(layer.route.direct) if route.tile == (1, length))
+    layer.route = next(route for route in candidates(layer.route) if route.tile == (1, length))
     np.testing.assert_allclose(
         layer.apply(Maps.of(signals)), reference.convolve(signals, bank.filters, bank.bias), atol=1e-6
     )

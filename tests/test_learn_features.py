@@ -127,7 +127,7 @@ def test_kmeans_finds_planted_directions():
 def test_bad_requests():
     load_array(noise(4, 6, 6, 1))
     assert "--patch 6x6" in refused("learn-features")
-    assert "does not apply" in refused("learn-features", "--alpha", 1)
+    assert "does not apply" in run("learn-features", "--alpha", 1, code=2).stderr
     load_array(np.ones((4, 9, 9, 1)))
     assert "nothing to learn" in refused("learn-features")
     load_array(noise(2, 9, 9, 1), labels=[0, 1], split=["test"] * 2)

@@ -55,6 +55,7 @@ def test_other_column_names_and_decimal_commas():
         ("path,label\nimg/a.png,x\nimg/a.png,y\n", "lines 2 and 3"),
         ("path,label\nimg/a.png,Cat\nimg/b.png,cat\n", "letter case"),
         ('path,target\nimg/a.png,"1,234"\n', "line 2: the target '1,234'"),
+        ('path,label\nimg/a.png,"5 inch\nimg/b.png,x\nimg/c.png,y\n', "never closed"),
         ("path,split\nimg/a.png,dev\n", "'dev' is unknown"),
         ("path,label,target\nimg/a.png,x,1\n", "--target-column"),
         ("path,label\nimg/a.png,caf\xe9\n", "CSV UTF-8"),

@@ -33,8 +33,6 @@ def load_images(**arguments: Any) -> None:
     A SOURCE is a folder of class folders, a folder of images, a CSV or TSV manifest, a .npy, .npz,
     .mat or Zarr array, or the official files of STL-10, CIFAR-10 or MNIST.
     """
-    if all(arguments[name] is None for name in ("source", "train", "test", "unlabeled")):
-        raise click.UsageError("Give a SOURCE, or --train, --test or --unlabeled.")
     print_path(run("load_images", arguments))
 
 

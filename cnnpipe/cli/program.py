@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import click
 
 import cnnpipe
-from cnnpipe.errors import CnnpipeError
+from cnnpipe.errors import CnnpipeError, UsageError
 
 _REMEDIES = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "free some space and run this again")
 
@@ -29,6 +29,8 @@ class _Program(click.Group):
         try:
             result = super().invoke(ctx)
             sys.stdout.flush()
+        except UsageError as error:
+            raise click.UsageError(str(error)) from error
         except CnnpipeError as error:
             raise click.ClickException(str(error)) from error
         except BrokenPipeError:
@@ -101,7 +103,7 @@ def run(stage: str, arguments: dict[str, Any]) -> Any:
     # The stages that fill blocks bring their own threads, and an idle BLAS thread spins.
     threads = "1" if "part" in arguments else str(arguments.get("threads") or available_threads())
     os.environ.update(OMP_NUM_THREADS=threads, OPENBLAS_NUM_THREADS=threads, MKL_NUM_THREADS=threads)
-    # Importing Numba and Zarr makes many lasting objects, and sweeping them would slow every start and exit.
+    # Importing NumPy and Numba makes many lasting objects, and sweeping them would slow every start and exit.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     return getattr(cnnpipe, stage)(**arguments)

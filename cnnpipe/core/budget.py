@@ -14,7 +14,7 @@ _CHUNK_BYTES = 16 * _MiB
 _BLOCK_VALUES = 2**27  # Convolved values: a tenth of a second's work, or so.
 _MOST_BLOCK_IMAGES = 1024
 
-PYTHON_BYTES = 80 * _MiB  # With NumPy and Zarr.
+PYTHON_BYTES = 80 * _MiB  # With NumPy and cnnpipe.
 _NUMBA_BYTES = 170 * _MiB  # Including what compiling takes.
 COLUMN_BYTES = 600  # For each image: its id, label, split and group as Python strings.
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from cnnpipe.core.regions import Array
 
-_PLAINLY_DIFFERENT = 12  # 12-bit values in 16-bit files are 16 times too small.
+PLAINLY_DIFFERENT = 12  # 12-bit values in 16-bit files are 16 times too small.
 
 
 class Peaks(NamedTuple):
@@ -19,8 +19,8 @@ class Peaks(NamedTuple):
     def of(cls, image_peaks: Array) -> "Peaks":
         return cls(float(np.median(image_peaks)), float(image_peaks.max())) if len(image_peaks) else cls()
 
-    def far_above(self, other: "Peaks") -> bool:
-        return 0 < _PLAINLY_DIFFERENT * other.largest < self.typical
+    def far_above(self, other: "Peaks", ratio: float) -> bool:
+        return 0 < ratio * other.largest < self.typical
 
 
 def image_peaks(images: Array) -> Array:
@@ -29,7 +29,7 @@ def image_peaks(images: Array) -> Array:
     return peaks
 
 
-def full_scale(dtype: np.dtype[np.generic], peak: float) -> float:
+def full_scale(dtype: np.dtype[np.generic], peak: float = 0) -> float:
     """The stored value that means 1. Wide integers seldom use their range, so theirs follows from the data."""
     if dtype.kind == "f":
         return 1.0

@@ -18,19 +18,20 @@ def read_arrays(path: Path, options: Reading) -> list[Entry]:
     variables = open_variables(path)
     if "patches" in variables and len(variables["patches"].shape) == 2:
         return _sampled_patches(variables["patches"])
+    large = {name: variable for name, variable in variables.items() if len(variable.shape) >= 2}
     stacks = {
         split: images
         for split in ("train", "test", "val", "unlabeled", "")
-        if (images := _find(variables, split, "images", "x", "data"))
+        if (images := _find(large, split, "images", "x", "data"))
     }
     if not stacks:
-        large = [variable for variable in variables.values() if len(variable.shape) >= 3 or len(variables) == 1]
-        if len(large) != 1 or "labels" in large[0].name.lower():
+        lone = [variable for variable in variables.values() if len(variable.shape) >= 3 or len(variables) == 1]
+        if len(lone) != 1 or "labels" in lone[0].name.lower():
             raise CnnpipeError(
                 f"{path} has no variable images, trainImages or testImages; it has "
                 f"{', '.join(variable.name for variable in variables.values()) or 'none'}"
             )
-        stacks = {"": large[0]}
+        stacks = {"": lone[0]}
     entries = []
     for split, images in stacks.items():
         prefix = path.name if len(stacks) == 1 else f"{path.name}:{images.name}"
@@ -56,7 +57,7 @@ def _labelled(
         "split": _find(variables, split, "splits", "split"),
     }
     columns = {role: _column(variable) for role, variable in found.items() if variable and variable is not images}
-    if is_mat and split in ("train", "test") and not columns.keys() & {"label", "target"}:
+    if is_mat and options.wants_labels and split in ("train", "test") and not columns.keys() & {"label", "target"}:
         raise CnnpipeError(f"{path} has {images.name} and no variable {split}Labels; save the two together")
     if len({len(values) for values in columns.values()}) > 1:
         raise CnnpipeError(f"{path}: {' and '.join(columns)} differ in length; give one of each an image")
@@ -107,14 +108,13 @@ def _named(labels: Array, class_names: Variable | None, first: int) -> list[str]
 
 
 def name_classes(numbers: Array, names: list[str], first: int, path: Path) -> list[str]:
-    """Class numbers start at `first`, unless they only fit the names from the other of 0 and 1."""
-    known = numbers[~np.isnan(numbers)]
-    for start in (first, 1 - first):
-        if np.all((known >= start) & (known < start + len(names))):
-            return ["" if math.isnan(number) else names[int(number) - start] for number in numbers.tolist()]
-    raise CnnpipeError(
-        f"{path}: the labels run from {known.min()} to {known.max()}, but {len(names)} classes are named"
-    )
+    """Class numbers start at `first`. Guessing that would shift every label of a split that lacks a class."""
+    if np.any((numbers < first) | (numbers >= first + len(names))):
+        raise CnnpipeError(
+            f"{path}: the labels run from {np.nanmin(numbers):g} to {np.nanmax(numbers):g}, but its {len(names)} "
+            f"class names are numbered from {first}; renumber the labels"
+        )
+    return ["" if math.isnan(number) else names[int(number) - first] for number in numbers.tolist()]
 
 
 def _sampled_patches(patches: Variable) -> list[Entry]:

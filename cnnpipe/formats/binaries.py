@@ -61,8 +61,6 @@ def _with_labels(entries: list[Entry], numbers: Array, names_file: Path | None, 
     if names_file and names_file.exists():
         with reading(names_file, "UTF-8 text"):
             names = [name for line in names_file.read_text("utf-8-sig").splitlines() if (name := line.strip())]
-        if not np.all((numbers >= first) & (numbers < first + len(names))):
-            raise CnnpipeError(f"{path} has labels outside the {len(names)} classes of {names_file}")
         labels = name_classes(numbers, names, first, path)
     return [entry._replace(label=label) for entry, label in zip(entries, labels, strict=True)]
 

@@ -1,7 +1,7 @@
 """Brings decoded images to one size, channel count and type."""
 
 import math
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,8 +12,14 @@ from cnnpipe.formats.entries import BadImageError, Entry
 Fit: TypeAlias = Literal["crop", "pad", "stretch"]
 
 
-def prepare(entry: Entry, size: Size | None, fit: Fit, nodata: float | None) -> tuple[Array, float]:
-    """One image, checked and resized, in its own type; and the share of it that cropping cut."""
+class Prepared(NamedTuple):
+    pixels: Array
+    was_resized: bool = False
+    cut: float = 0.0  # The share of the image that cropping took.
+
+
+def prepare(entry: Entry, size: Size | None, fit: Fit, nodata: float | None) -> Prepared:
+    """One image, checked and resized, in its own type."""
     pixels = entry.read()
     if pixels.dtype.kind not in "buif":
         raise BadImageError(f"{entry.id} holds {pixels.dtype} values, which are not real numbers")
@@ -29,8 +35,9 @@ def prepare(entry: Entry, size: Size | None, fit: Fit, nodata: float | None) -> 
     if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
         raise BadImageError(f"{entry.id} has NaN or infinite pixels (--nodata nan fills NaN in)")
     if size is None or pixels.shape[:2] == size:
-        return pixels, 0.0
-    return _fitted(pixels, size, fit)
+        return Prepared(pixels)
+    resized, cut = _fitted(pixels, size, fit)
+    return Prepared(resized, True, cut)
 
 
 def _fill_missing(pixels: Array, nodata: float, name: str) -> Array:
@@ -77,16 +84,19 @@ def _resized(pixels: Array, size: Size) -> Array:
     return _rounded(np.stack([bicubic(band.astype(plane_type)) for band in np.moveaxis(pixels, 2, 0)], 2), pixels.dtype)
 
 
-def common_dtype(first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
+def common_dtype(first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any] | None:
+    """None where one is an integer type whose numbers could be on any scale."""
     if first == second:
         return first
-    if {first.name, second.name} == {"uint8", "uint16"}:
-        return np.dtype(np.uint16)
-    return np.dtype(np.float64 if np.float64 in (first, second) else np.float32)
+    return np.result_type(first, second) if has_known_scale(first) and has_known_scale(second) else None
+
+
+def has_known_scale(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or dtype.name in ("uint8", "uint16")
 
 
 def converted(pixels: Array, dtype: np.dtype[Any]) -> Array:
     """The same brightness in a type from `common_dtype`."""
     if pixels.dtype == dtype:
         return pixels
-    return _rounded(pixels * (full_scale(dtype, 0) / full_scale(pixels.dtype, abs(pixels).max())), dtype)
+    return _rounded(pixels * (full_scale(dtype) / full_scale(pixels.dtype)), dtype)

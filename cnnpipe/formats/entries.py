@@ -56,6 +56,7 @@ class Reading:
 
     layout: str | None = None
     columns: dict[str, str] = field(default_factory=dict)  # A manifest's own names for its columns.
+    wants_labels: bool = True
     passed_over: collections.Counter[str] = field(default_factory=collections.Counter)
 
 

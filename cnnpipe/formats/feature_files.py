@@ -23,6 +23,7 @@ _NAMES = {
     "meanPatch": ("meanpatch",),
     "W": ("w", "w1"),
     "b": ("b", "b1"),
+    "patchSize": ("patchsize",),
 }
 
 
@@ -61,9 +62,13 @@ def read_features(path: Path, patch: Size | None, order: Order | None) -> Featur
 
 def _assemble(arrays: dict[str, Array], patch: Size | None, order: Order | None) -> Features:
     decoder = decoder_bias = None
+    if patch is None and arrays.get("patchSize", np.empty(0)).size == 2 and arrays["patchSize"].min() >= 1:
+        patch = int(arrays["patchSize"].flat[0]), int(arrays["patchSize"].flat[1])
     if "W" in arrays:
         weights, bias = arrays["W"], arrays["b"].ravel()
         if weights.ndim == 4:
+            if patch not in (None, weights.shape[1:3]):
+                raise CnnpipeError(f"W is {describe(weights.shape)}; it must be (feature, row, column, channel)")
             patch = weights.shape[1], weights.shape[2]
             weights = weights.transpose(0, 3, 2, 1).reshape(len(weights), -1)
         weights = weights.T if weights.ndim == 2 and len(weights) != len(bias) else weights
@@ -131,6 +136,7 @@ def matlab_variables(features: Features) -> dict[str, Array]:
     if decoder is not None and decoder_bias is not None:
         parts = features.weights[:, at], decoder[at], features.hidden_bias, decoder_bias[at]
         variables = {"optTheta": np.concatenate([part.ravel(order="F") for part in parts])[:, None]}
+    variables["patchSize"] = np.array(features.patch_shape[:2], float)
     if whitening is not None:
         variables["ZCAWhite"] = whitening[np.ix_(at, at)]
     if mean is not None:

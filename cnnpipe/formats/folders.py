@@ -22,9 +22,12 @@ def is_clutter(name: str) -> bool:
 
 
 def file_entry(path: str, options: Reading) -> Entry:
-    """The id is the path, with any bytes that are not text written out."""
-    name = os.fsencode(path).decode(errors="backslashreplace")
-    return Entry(name, _reader(options.layout), path)
+    return Entry(_as_text(path), _reader(options.layout), path)
+
+
+def _as_text(name: str) -> str:
+    """A file's name, with any bytes that are not text written out."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 @functools.cache
@@ -67,7 +70,7 @@ def read_folder(root: Path, options: Reading) -> list[Entry]:
     for parts, folder, names in found:
         split = splits.get(parts[0], "") if parts else ""
         classes = parts[1:] if split else parts
-        label = unicodedata.normalize("NFC", file_entry(classes[0], options).id) if classes else ""
+        label = unicodedata.normalize("NFC", _as_text(classes[0])) if classes else ""
         prefix = "" if folder == Path() else f"{folder}/"
         entries += [file_entry(prefix + name, options)._replace(label=label, split=split) for name in names]
     return entries
@@ -75,7 +78,7 @@ def read_folder(root: Path, options: Reading) -> list[Entry]:
 
 def read_manifest(path: Path, options: Reading) -> list[Entry]:
     entries, first_lines = [], dict[str, int]()
-    for row in read_table(path, ("path",), options.columns):
+    for row in read_table(path, ("path",), options.columns, options.wants_labels):
         file = str(path.parent / row.key)
         if first_lines.setdefault(file, row.line) != row.line:
             raise CnnpipeError(f"{path} lists {row.key} on lines {first_lines[file]} and {row.line}; keep one")

@@ -29,7 +29,9 @@ class Row(NamedTuple):
     group: str | None
 
 
-def read_table(path: Path, key_names: tuple[str, ...], renamed: Mapping[str, str]) -> list[Row]:
+def read_table(
+    path: Path, key_names: tuple[str, ...], renamed: Mapping[str, str], wants_labels: bool = True
+) -> list[Row]:
     """`renamed` gives the table's own name for any of path, label, target, split and group."""
     key_names = (renamed["path"],) if "path" in renamed else key_names
     delimiter, header, lines = _find_header(path, key_names)
@@ -40,7 +42,8 @@ def read_table(path: Path, key_names: tuple[str, ...], renamed: Mapping[str, str
             raise CnnpipeError(f"{path} has no column '{renamed[role]}'; it has {', '.join(filter(None, header))}")
         if name is not None and header.count(name) > 1:
             raise CnnpipeError(f"{path} has two columns named '{name}'; rename one")
-        return None if name is None else [cells[header.index(name)] for _, cells in lines]
+        is_ignored = name is None or (role != "path" and not wants_labels)
+        return None if is_ignored else [cells[header.index(name or "")] for _, cells in lines]
 
     keys = column("path", *key_names) or []
     labels, targets, splits, groups = (column(r, renamed.get(r, r)) for r in ("label", "target", "split", "group"))
@@ -82,11 +85,16 @@ def _find_header(path: Path, key_names: tuple[str, ...]) -> tuple[str, list[str]
         for line, cells in lines:
             if any(cells[len(header) :]):
                 raise CnnpipeError(f"{path}, line {line} has more cells than the header; quote any with '{delimiter}'")
+            if any("\n" in cell and delimiter in cell for cell in cells) and text.count('"') % 2:
+                start = line - sum(cell.count("\n") for cell in cells)
+                raise CnnpipeError(f"{path}, line {start}: a quotation mark is never closed; close or remove it")
             cells += [""] * (len(header) - len(cells))
         if not lines:
             raise CnnpipeError(f"{path} has a header and no rows")
         return delimiter, header, lines
-    raise CnnpipeError(f"{path} has no column named {' or '.join(key_names)}; name yours with --path-column")
+    raise CnnpipeError(
+        f"{path} has no column named {' or '.join(key_names)}; name it so (a manifest takes --path-column)"
+    )
 
 
 def _numbers(path: Path, cells: list[str], lines: list[int], delimiter: str) -> list[float]:

@@ -83,7 +83,7 @@ def _open_mat(path: Path) -> list[Variable]:
         return _open_mat_73(path)
     import scipy.io
 
-    stored = scipy.io.loadmat(path, appendmat=False, spmatrix=False)
+    stored = scipy.io.loadmat(path, appendmat=False, mat_dtype=True, spmatrix=False)
     arrays = {name: values for name, values in stored.items() if isinstance(values, np.ndarray)}
     return [_in_memory(path, name, _unpack_cells(values)) for name, values in arrays.items()]
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import TypeAlias, TypeVar
 
-from cnnpipe.errors import CnnpipeError
+from cnnpipe.errors import UsageError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 SizeLike: TypeAlias = int | str | Sequence[int]
@@ -20,7 +20,7 @@ def as_size(value: SizeLike, option: str) -> tuple[int, int]:
     text = "x".join(map(str, value)) if is_pair else str(value)  # type: ignore[arg-type]
     match = re.fullmatch(r"0*([1-9]\d{0,8})(?:\s*[xX×]\s*0*([1-9]\d{0,8}))?", text.strip())
     if not match:
-        raise CnnpipeError(f"{option} {text} is not a size; write it like 8 or 8x12")
+        raise UsageError(f"{option} {text} is not a size; write it like 8 or 8x12")
     return int(match[1]), int(match[2] or match[1])
 
 
@@ -29,13 +29,13 @@ def as_part(value: str | Sequence[int]) -> tuple[int, int]:
     text = value if isinstance(value, str) else "/".join(map(str, value))
     match = re.fullmatch(r"(\d+)/(\d+)", text.strip())
     if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise CnnpipeError(f"--part {text} is not I/N with I from 1 to N, such as 3/8")
+        raise UsageError(f"--part {text} is not I/N with I from 1 to N, such as 3/8")
     return int(match[1]), int(match[2])
 
 
 def as_count(value: int, option: str, least: int = 1) -> int:
     if not isinstance(value, numbers.Integral) or value < least:
-        raise CnnpipeError(f"{option} must be a whole number of at least {least}, not {value}")
+        raise UsageError(f"{option} must be a whole number of at least {least}, not {value}")
     return int(value)
 
 
@@ -47,13 +47,13 @@ def as_amount(value: float | str, option: str, *, zero: bool = False, below: flo
         number = math.nan
     if not (0 < number < below or (zero and number == 0)):
         bounds = ("at least 0" if zero else "above 0") + (f" and below {below:g}" if below < math.inf else "")
-        raise CnnpipeError(f"{option} must be a number {bounds}, not {value}")
+        raise UsageError(f"{option} must be a number {bounds}, not {value}")
     return number
 
 
 def one_of(value: Choice, choices: Sequence[object], option: str) -> Choice:
     if value not in choices:
-        raise CnnpipeError(f"{option} must be one of {', '.join(map(str, choices))}, not {value}")
+        raise UsageError(f"{option} must be one of {', '.join(map(str, choices))}, not {value}")
     return value
 
 

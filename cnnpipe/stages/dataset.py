@@ -65,7 +65,7 @@ class Dataset:
 
     def _relabel(self, path: Path) -> None:
         """The table overrides the images that it lists. An unlabeled image that gains a label joins training."""
-        rows = read_table(path, ("id", "path"), {})
+        rows = read_table(path, ("path", "id"), {})
         if rows[0].label is None and rows[0].target is None:
             raise CnnpipeError(f"{path} has no column named label or target; add one")
         columns = self.columns = {name: values.copy() for name, values in self.columns.items()}
@@ -82,6 +82,8 @@ class Dataset:
                 self._move(images, "train" if row.split == "train" else "test", row, path)
             elif columns["split"][images[0]] == "unlabeled":
                 columns["split"][images] = "train"
+        if np.any((columns["split"] == "test") & (self.inputs[0]["split"] == "unlabeled")):
+            log.warning(f"{path} tests on images that were loaded as unlabeled, which features may have learned from")
         require_distinct_spellings(set(columns["label"]))
 
     def _move(self, images: list[int], split: str, row: Row, path: Path) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from cnnpipe.core.ranges import image_peaks
 from cnnpipe.core.regions import Array, Size, describe
 from cnnpipe.errors import CnnpipeError
-from cnnpipe.formats.conforming import Fit, common_dtype, converted, prepare
+from cnnpipe.formats.conforming import Fit, Prepared, common_dtype, converted, prepare
 from cnnpipe.formats.entries import BadImageError, Entry
 
 FLAT_IMAGE = 0  # The pixel hash of a blank image, which is no evidence of having been seen before.
@@ -57,7 +57,7 @@ class Decoder:
     nodata: float | None
     skip_bad: bool
 
-    def one(self, entry: Entry, skipped: list[str]) -> tuple[Array, float] | None:
+    def one(self, entry: Entry, skipped: list[str]) -> Prepared | None:
         try:
             return prepare(entry, self.size, self.fit, self.nodata)
         except BadImageError as error:
@@ -70,7 +70,7 @@ class Decoder:
         skipped: list[str] = []
         for entry in entries:
             if decoded := self.one(entry, skipped):
-                return Format(decoded[0].shape, decoded[0].dtype, entry.id)
+                return Format(decoded.pixels.shape, decoded.pixels.dtype, entry.id)
         raise CnnpipeError(f"none of the {len(entries):,} images can be used; {skipped[0]}")
 
     def batch(self, entries: Sequence[Entry], target: Format, mirrored: bool, span: slice) -> Batch:
@@ -79,11 +79,11 @@ class Decoder:
         skipped: list[str] = []
         for index in range(span.start, span.stop):
             if decoded := self.one(entries[index], skipped):
-                image = decoded[0][:, ::-1] if mirrored else decoded[0]
+                image = decoded.pixels[:, ::-1] if mirrored else decoded.pixels
                 if image.shape != target.shape or image.dtype != target.dtype:
                     _require_holds(target, image, entries[index].id)
                 pixels[len(records)] = converted(image, target.dtype)
-                records.append((index, _pixel_hash(image), 0, decoded[1], image.dtype.kind == "f"))
+                records.append((index, _pixel_hash(image), 0, decoded.cut, image.dtype.kind == "f"))
         pixels, facts = pixels[: len(records)], np.array(records, FACTS)
         facts["peak"] = image_peaks(pixels) if records else 0
         return Batch(pixels, facts, skipped)
@@ -96,6 +96,10 @@ def _require_holds(target: Format, image: Array, name: str) -> None:
     if image.shape != target.shape and {image.shape[2], target.shape[2]} != {1, 3}:
         raise CnnpipeError(f"{both}; all the images need the same number of channels")
     dtype = common_dtype(target.dtype, image.dtype)
+    if dtype is None:
+        raise CnnpipeError(
+            f"{name} holds {image.dtype} values and the images before it {target.dtype}; save all in one type"
+        )
     if image.shape > target.shape:
         raise NeedsWiderFormat(Format(image.shape, dtype, name))
     if dtype != target.dtype:

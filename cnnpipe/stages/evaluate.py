@@ -58,7 +58,7 @@ def evaluate(
 
 
 def _training_data(trained: ModelArtifact, labels: PathLike | None) -> Dataset:
-    paths = [trained.input_path(input_role(position)) for position in range(len(trained.input_shapes))]
+    paths = [trained.input_path(input_role(position)) for position in range(len(trained.recipes))]
     if gone := [path for path in paths if not path.exists()]:
         raise CnnpipeError(f"{trained.path} was trained from {gone[0]}, which is gone; name the maps with --data")
     if labels is None and (table := trained.attributes["parameters"]["labels"]):
@@ -72,7 +72,8 @@ def _choose(dataset: Dataset, trained: ModelArtifact, split: str, skip_seen: boo
     chosen: Array = in_split & dataset.is_labelled
     if not chosen.any():
         remedy = "load some with --test or --holdout, or use --split train" if split == "test" else "give --labels"
-        raise CnnpipeError(f"{dataset.name} has no {split} images with labels; {remedy}".replace(" all ", " "))
+        which = "images" if split == "all" else f"{split} images"
+        raise CnnpipeError(f"{dataset.name} has no {which} with labels; {remedy}")
     if dataset.is_numeric != (trained.model.classes is None):
         wanted = "classes" if dataset.is_numeric else "numeric targets"
         raise CnnpipeError(f"{trained.path} predicts {wanted}, which {dataset.name} lacks; give them with --labels")

@@ -49,7 +49,10 @@ def run_job(stage: str, job: Job, output: PathLike, resources: Resources) -> Pat
             return run.plan()
         draft.tidy()
         try:
-            run.do_part() if resources.part else run.do_all()
+            if resources.part:
+                run.do_part()
+            else:
+                run.do_all()
         except FileNotFoundError as error:
             run.explain_lost_workspace(error)
     return draft.path
@@ -96,7 +99,7 @@ class _Run:
             "bytes": layout.n_bytes,
             "files": layout.n_chunks + 2 + 2 * n_columns + self.job.recipe.n_files,
             "blocks": layout.n_chunks,
-            "blocks_to_do": len(self._missing()),
+            "blocks_to_do": 0 if self._is_published() else len(self._missing()),
             "memory": self.memory.peak(self.in_flight),
             "least_memory": self.memory.peak(1),
         }
@@ -105,6 +108,7 @@ class _Run:
         if self._is_published():
             log.info(f"{self.draft.path} is already published from these inputs.")
         elif self.blocks:
+            self.workspace.take_back(self.draft, from_other_hosts=False)
             self._fill()
             if not self.workspace.clear_if_published(self.draft):
                 log.info(f"This part is done. The same command without --part publishes {self.draft.path}.")
@@ -114,16 +118,21 @@ class _Run:
             log.info(f"{self.draft.path} is up to date, and every chunk is whole.")
             os.utime(self.draft.path)
         else:
-            self.workspace.take_back(self.draft)
-            is_alone = not self.workspace.folder.exists()
-            try:
-                self._publish(self._fill())
-            except CnnpipeError:
-                # Bad input leaves nothing behind, but a lost cluster's blocks are worth keeping.
-                if is_alone and not (self.resources.scheduler and len(self._missing()) < len(self.blocks)):
-                    folders.discard(self.draft.target, self.workspace.folder)
-                raise
+            self._fill_and_publish()
         self.workspace.clear_if_published(self.draft)
+
+    def _fill_and_publish(self) -> None:
+        """Bad input leaves nothing behind. Blocks survive a full disk or a lost cluster, and so do other runs'."""
+        self.workspace.take_back(self.draft, from_other_hosts=True)
+        is_alone, checksums = not self.workspace.folder.exists(), {}
+        try:
+            checksums = self._fill()
+            self._publish(checksums)
+        except CnnpipeError as error:
+            has_progress = checksums or (self.resources.scheduler and len(self._missing()) < len(self.blocks))
+            if is_alone and (isinstance(error, DamageError) or not has_progress):
+                folders.discard(self.draft.target, self.workspace.folder)
+            raise
 
     def explain_lost_workspace(self, error: FileNotFoundError) -> None:
         """The work folder vanished. That is fine if another run took it to publish this same content."""

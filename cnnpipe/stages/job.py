@@ -12,7 +12,7 @@ from cnnpipe.core import budget
 from cnnpipe.core.convolution import Convolution, Padding
 from cnnpipe.core.layer import Layer
 from cnnpipe.core.pooling import Operation, Pooling
-from cnnpipe.errors import CnnpipeError, about
+from cnnpipe.errors import CnnpipeError, UsageError, about
 from cnnpipe.stages.arguments import PathLike, SizeLike, as_amount, as_count, as_size, one_of
 from cnnpipe.stages.compatibility import require_features_fit
 from cnnpipe.store.artifact import Artifact
@@ -39,15 +39,17 @@ def pooling_parameters(
 ) -> dict[str, Any]:
     """`prefix` starts the names of the size and stride options. With neither size nor grid, `Job` picks."""
     if size is not None and grid is not None:
-        raise CnnpipeError(f"{prefix}size and --grid both say where to pool; give one of them")
+        raise UsageError(f"{prefix}size and --grid both say where to pool; give one of them")
     if stride is not None and size is None:
-        raise CnnpipeError(f"{prefix}stride moves regions of a given size; give {prefix}size too")
+        raise UsageError(f"{prefix}stride moves regions of a given size; give {prefix}size too")
+    if as_amount(power, "--power") > 1:
+        raise UsageError(f"--power must be at most 1, not {power}")
     pooling = Pooling(
         one_of(op, get_args(Operation), "--op"),
         None if size is None else as_size(size, f"{prefix}size"),
         None if size is None else as_size(size if stride is None else stride, f"{prefix}stride"),
         None if grid is None else as_size(grid, "--grid"),
-        as_amount(power, "--power", below=1.000001),
+        as_amount(power, "--power"),
     )
     return {"pooling": dataclasses.asdict(pooling)}
 

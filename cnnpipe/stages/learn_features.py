@@ -11,7 +11,7 @@ from cnnpipe.core.learning.methods import Sample, learn_autoencoder, learn_dicti
 from cnnpipe.core.learning.patches import sample_patches
 from cnnpipe.core.ranges import Peaks
 from cnnpipe.core.regions import Size, describe
-from cnnpipe.errors import CnnpipeError, about
+from cnnpipe.errors import CnnpipeError, UsageError, about
 from cnnpipe.running.limits import available_memory
 from cnnpipe.running.progress import format_bytes, log, track
 from cnnpipe.running.threads import limited_threads, map_on_threads
@@ -86,7 +86,7 @@ def learn_features(
 def _method_settings(method: str, **given: Any) -> dict[str, Any]:
     given = {name: value for name, value in given.items() if value is not None}
     if foreign := given.keys() - _METHOD_DEFAULTS[method].keys():
-        raise CnnpipeError(f"--{min(foreign).replace('_', '-')} does not apply to --method {method}")
+        raise UsageError(f"--{min(foreign).replace('_', '-')} does not apply to --method {method}")
     settings = _METHOD_DEFAULTS[method] | given
     if "iterations" in settings:
         settings["iterations"] = as_count(settings["iterations"], "--iterations")
@@ -97,7 +97,7 @@ def _method_settings(method: str, **given: Any) -> dict[str, Any]:
         return settings
     is_threshold = one_of(settings["activation"], ("threshold", "abs", "relu"), "--activation") == "threshold"
     if "alpha" in given and not is_threshold:
-        raise CnnpipeError("--alpha applies to --activation threshold only")
+        raise UsageError("--alpha applies to --activation threshold only")
     settings["alpha"] = as_amount(settings["alpha"], "--alpha", zero=True) * is_threshold
     settings["variance_floor"] = as_amount(settings["variance_floor"], "--variance-floor")
     return settings

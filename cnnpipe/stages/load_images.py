@@ -11,7 +11,7 @@ import numpy as np
 from cnnpipe.core.linear.metrics import natural_order
 from cnnpipe.core.ranges import Peaks, full_scale
 from cnnpipe.core.regions import Array, describe, spans
-from cnnpipe.errors import CnnpipeError
+from cnnpipe.errors import CnnpipeError, UsageError
 from cnnpipe.formats.conforming import Fit
 from cnnpipe.formats.entries import Entry, Reading, require_sane_size
 from cnnpipe.running.progress import log, track
@@ -54,13 +54,19 @@ def load_images(
     given = {"": source, "train": train, "test": test, "unlabeled": unlabeled}
     sources = {role: Path(path) for role, path in given.items() if path is not None}
     if not sources:
-        raise CnnpipeError("there is nothing to load; give a SOURCE, or --train, --test or --unlabeled")
+        raise UsageError("there is nothing to load; give a SOURCE, or --train, --test or --unlabeled")
     fit, seed = one_of(fit, get_args(Fit), "--fit"), as_count(seed, "--seed", 0)
     decoder = Decoder(None if size is None else as_size(size, "--size"), fit, nodata, skip_bad)
     require_sane_size("--size", decoder.size or (1, 1))
     holdout = None if holdout is None else as_amount(holdout, "--holdout", below=1)
     options = selection.reading_options(
-        layout, path=path_column, label=label_column, target=target_column, split=split_column, group=group_column
+        layout,
+        wants_labels=True,
+        path=path_column,
+        label=label_column,
+        target=target_column,
+        split=split_column,
+        group=group_column,
     )
     draft = Draft(output, "load-images", source_files=sources.values())
 
@@ -101,7 +107,9 @@ class _Loaded:
     def loading(self, decoder: Decoder) -> Loading:
         nodata = None if decoder.nodata is None else str(decoder.nodata)
         peaks = self.peaks(~self.where("test"))
-        return Loading(self.format.shape, self.format.dtype.name, decoder.fit, nodata, self.full_scale, peaks)
+        return Loading(
+            self.format.shape, self.format.dtype.name, decoder.size and decoder.fit, nodata, self.full_scale, peaks
+        )
 
     def columns(self) -> dict[str, Array]:
         rows = [(entry.id, entry.label, entry.split, entry.group or entry.id) for entry in self.entries]
@@ -162,7 +170,7 @@ def _require_one_range(loaded: _Loaded) -> None:
     is_float = loaded.facts["is_float"]
     for some in (is_float, loaded.where("test")) if is_float.any() else ():
         one, other = (loaded.entries[int(part.argmax())].id for part in (some, ~some))
-        require_range(loaded.peaks(some), loaded.peaks(~some), one, other, may_be_dark=False)
+        require_range(loaded.peaks(some), loaded.peaks(~some), one, other)
 
 
 def _summarize(loaded: _Loaded, options: Reading) -> None:

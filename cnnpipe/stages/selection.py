@@ -11,7 +11,7 @@ import numpy as np
 from cnnpipe.core.linear.metrics import natural_order
 from cnnpipe.core.regions import Array
 from cnnpipe.core.splitting import hold_out, merge_groups, number_in_order
-from cnnpipe.errors import CnnpipeError
+from cnnpipe.errors import CnnpipeError, UsageError
 from cnnpipe.formats.entries import Entry, Reading, require_distinct_spellings
 from cnnpipe.formats.sources import read_source
 from cnnpipe.formats.stacks import is_layout
@@ -20,10 +20,10 @@ from cnnpipe.stages.decoding import FLAT_IMAGE
 from cnnpipe.store.manifest import peek
 
 
-def reading_options(layout: str | None, **columns: str | None) -> Reading:
+def reading_options(layout: str | None, *, wants_labels: bool, **columns: str | None) -> Reading:
     if layout and not is_layout(layout.lower()):
-        raise CnnpipeError(f"--layout {layout} must order the letters n, h, w and c, as in nhwc, nchw or hwn")
-    return Reading(layout and layout.lower(), {role: name for role, name in columns.items() if name})
+        raise UsageError(f"--layout {layout} must order the letters n, h, w and c, as in nhwc, nchw or hwn")
+    return Reading(layout and layout.lower(), {role: name for role, name in columns.items() if name}, wants_labels)
 
 
 def list_images(path: Path, options: Reading) -> list[Entry]:

@@ -1,6 +1,7 @@
 import functools
 import importlib
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -22,6 +23,8 @@ from cnnpipe.stages.arguments import PathLike, as_amount, as_count, as_paths, on
 from cnnpipe.stages.dataset import Dataset
 from cnnpipe.store.draft import Draft
 from cnnpipe.store.models import publish_model
+
+_MOST_SPARSE_CLASSES = 20
 
 
 def train(
@@ -61,6 +64,10 @@ def train(
     with limited_threads(threads), draft:
         shape, read = (len(problem.weights), data.width), functools.partial(data.rows, chosen)
         matrix, scaling = scaled_matrix(read, shape, problem.weights, standardize, intercept, plan.in_memory)
+        if not scaling.mean_square:
+            raise CnnpipeError(
+                f"every training image has the same values in {data.name}; check the images and features"
+            )
         score_name = "R²" if classes is None else "balanced accuracy" if balance else "accuracy"
         report = functools.partial(_report_trial, score_name)
         result = fit(matrix, problem, fixed_decay, scaling.mean_square, plan.closed_form, max_iter, seed, report)
@@ -95,6 +102,13 @@ def _pose(data: Dataset, chosen: Array, loss: Loss, balance: bool, intercept: bo
     classes = natural_order(data.columns["label"][chosen])
     if len(classes) < 2:
         raise CnnpipeError(f"the training images have one class only, '{classes[0]}'; training needs at least two")
+    if len(classes) > max(_MOST_SPARSE_CLASSES, len(groups) / 2) and all(
+        re.fullmatch(r"[-+.,\deE]+", c) for c in classes
+    ):
+        raise CnnpipeError(
+            f"{len(groups):,} images have {len(classes):,} different numbers as labels; "
+            "to predict a number, load them as a target (--target-column)"
+        )
     numbers = class_numbers(data.columns["label"][chosen], classes)
     if balance:
         weights = 1 / (len(classes) * np.bincount(numbers)[numbers])

@@ -84,7 +84,7 @@ class Artifact:
 
     def require_unchanged(self) -> None:
         if peek(self.path).get("content_hash") != self.content_hash:
-            raise CnnpipeError(f"{self.path} was replaced or removed while it was being read; run this again")
+            raise DamageError(f"{self.path} was replaced or removed while it was being read; run this again")
 
     def input_path(self, role: str) -> Path:
         return _input_path(self.path, self.attributes["inputs"][role])
@@ -101,12 +101,12 @@ class Artifact:
             path, attributes = waiting.pop()
             for record in attributes.get("inputs", {}).values():
                 source = _input_path(path, record)
-                if source not in seen and (found := peek(source)):
+                found = peek(source)
+                if found and found.get("content_hash") != record["content_hash"]:
+                    messages.append(f"{path} is out of date: {source} has changed since; rerun the stages after it")
+                elif found and source not in seen:
                     seen.add(source)
-                    if found.get("content_hash") == record["content_hash"]:
-                        waiting.append((source, found))
-                    else:
-                        messages.append(f"{path} is out of date: {source} has changed since; rerun the stages after it")
+                    waiting.append((source, found))
         return messages
 
 

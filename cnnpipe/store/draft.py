@@ -7,11 +7,9 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-import numpy as np
-
 import cnnpipe
 from cnnpipe.core.regions import Array
-from cnnpipe.errors import CnnpipeError, DamageError
+from cnnpipe.errors import CnnpipeError
 from cnnpipe.running.progress import format_bytes, log
 from cnnpipe.store import destination, folders
 from cnnpipe.store.artifact import Artifact, input_record
@@ -37,7 +35,8 @@ class Draft:
     ) -> None:
         self.path, self.stage, self.inputs = Path(output), stage, inputs or {}
         self.target = self.path.resolve()
-        destination.require_apart(self.path, [*source_files, *(source.path for source in self.inputs.values())])
+        self._stamps = {path: _stamp(path) for path in source_files}
+        destination.require_apart(self.path, [*self._stamps, *(source.path for source in self.inputs.values())])
         destination.require_replaceable(self.path, stage)
         self.content_hash = content_hash
         self.folder = folders.own_folder(self.target, content_hash or _PRIVATE)
@@ -47,6 +46,7 @@ class Draft:
 
     def __enter__(self) -> Self:
         self.tidy()
+        destination.require_space(self.path, 0)
         self.folder.mkdir(parents=True)
         return self
 
@@ -87,9 +87,6 @@ class Draft:
         checksums = [layout.write_chunk(folder, n, values[layout.region(n)]) for n in range(layout.n_chunks)]
         self.register(name, layout, checksums)
 
-    def put_strings(self, name: str, values: Iterable[str], dimension: str) -> None:
-        self.put(name, np.array(list(values), object), dimension)
-
     def register(self, name: str, layout: Layout, checksums: Sequence[int]) -> None:
         """Declare an array whose chunks are already in `array_folder(name)`."""
         self._layouts[name], self._checksums[name] = layout, checksums
@@ -119,6 +116,9 @@ class Draft:
             flush((self.folder / name).parent)
         for source in self.inputs.values():
             source.require_unchanged()
+        for path, stamp in self._stamps.items():
+            if _stamp(path) != stamp:
+                raise CnnpipeError(f"{path} changed while it was being read; run this again")
         try:
             folders.swap_in(self.folder, self.target, lambda: destination.require_replaceable(self.path, self.stage))
         except FileNotFoundError:
@@ -135,4 +135,10 @@ class Draft:
             for number, checksum in zip(range(layout.n_chunks), self._checksums[name], strict=True):
                 path = self.folder / name / layout.chunk_name(number)
                 if stored_checksum(path) != checksum:
-                    raise DamageError(f"{path} changed before it was published; run this again")
+                    raise CnnpipeError(f"{path} changed before it was published; run this again")
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    """Tells whether a file has changed. Folders are not watched, since the output may lie inside one."""
+    status = path.stat() if path.is_file() else None
+    return (status.st_ino, status.st_size, status.st_mtime_ns) if status else ()

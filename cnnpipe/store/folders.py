@@ -47,13 +47,16 @@ def unfinished(output: Path) -> list[Path]:
     return _beside(output, ".partial-*")
 
 
+def is_local(folder: Path) -> bool:
+    return f".{_host()}-" in folder.name
+
+
 def is_abandoned(folder: Path) -> bool:
     """Whether the folder's owner ran on this host and has ended."""
-    host, _, rest = Path(folder.name.removesuffix(".old")).suffix[1:].partition("-")
-    if host != _host():
+    if not is_local(folder):
         return False
     try:
-        os.kill(int(rest.partition("-")[0]), 0)
+        os.kill(int(folder.name.split("-")[-2]), 0)
     except OSError as error:
         return error.errno == errno.ESRCH
     return False

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cnnpipe.core.linear.model import LinearModel
-from cnnpipe.core.regions import Array, Shape
+from cnnpipe.core.regions import Array
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.draft import Draft
 from cnnpipe.store.manifest import hash_of
@@ -30,10 +30,6 @@ class ModelArtifact(Artifact):
     def recipes(self) -> list[Recipe]:
         return [Recipe.read(self, stored) for stored in self.attributes["recipes"]]
 
-    @property
-    def input_shapes(self) -> list[Shape]:
-        return [tuple(shape) for shape in self.attributes["input_shapes"]]
-
 
 def publish_model(
     draft: Draft,
@@ -55,7 +51,6 @@ def publish_model(
         parameters,
         recipe_hash=hashes[0] if len(hashes) == 1 else hash_of(hashes),
         recipes=[maps.recipe.write(draft) for maps in inputs],
-        input_shapes=[maps.image_shape for maps in inputs],
         classes=None if model.classes is None else model.classes.tolist(),
         training=training,
     )

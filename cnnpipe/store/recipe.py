@@ -24,7 +24,7 @@ class Loading:
 
     shape: Shape  # (row, column, channel)
     dtype: str
-    fit: Literal["crop", "pad", "stretch"]
+    fit: Literal["crop", "pad", "stretch"] | None  # None if they were not resized.
     nodata: str | None  # A number as text, since JSON has no NaN.
     full_scale: float  # The stored value that means 1.
     peaks: tuple[float, float]  # `Peaks` outside the test split.

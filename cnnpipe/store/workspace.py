@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -47,12 +46,13 @@ class Workspace:
         except DamageError:
             return None
 
-    def take_back(self, draft: Draft) -> None:
-        """Recover the blocks of a run that was killed while publishing them."""
+    def take_back(self, draft: Draft, from_other_hosts: bool) -> None:
+        """Recover the blocks of a run that was killed while publishing. On another host it may be alive, and fail."""
         assert draft.content_hash
         for claimed in folders.claimed_folders(draft.target, draft.content_hash):
-            with contextlib.suppress(OSError):
-                claimed.rename(self.folder)
+            if folders.is_abandoned(claimed) if folders.is_local(claimed) else from_other_hosts:
+                with contextlib.suppress(OSError):
+                    claimed.rename(self.folder)
 
     @contextlib.contextmanager
     def claimed_by(self, draft: Draft) -> Iterator[None]:
@@ -73,6 +73,5 @@ class Workspace:
             return False
         for folder in filter(folders.is_abandoned, folders.claimed_folders(draft.target, draft.content_hash)):
             folders.discard(draft.target, folder)
-        if os.path.lexists(self.folder):
-            folders.discard(draft.target, self.folder)
+        folders.discard(draft.target, self.folder)
         return True

@@ -27,10 +27,6 @@ class Route:
     tile: Size | None = None  # None is the direct route.
 
     @property
-    def direct(self) -> "Route":
-        return replace(self, tile=None)
-
-    @property
     def n_planes(self) -> int:
         return self.n_channels * self.stride[0] * self.stride[1]
 
@@ -81,10 +77,11 @@ def _transform_cost(length: int) -> float:
     return 1.8 * length * math.log2(length)
 
 
-def candidates(direct: Route) -> list[Route]:
+def candidates(like: Route) -> list[Route]:
+    """Every route for the same shapes, the direct one first."""
     tiles = [(1, length) for length in ONE_ROW_LENGTHS] + list(itertools.product(LENGTHS, LENGTHS))
-    routes = (replace(direct, tile=tile) for tile in tiles)
-    return [direct, *(route for route in routes if min(route.step) > 0)]
+    routes = (replace(like, tile=tile) for tile in tiles)
+    return [replace(like, tile=None), *(route for route in routes if min(route.step) > 0)]
 
 
 def choose_route(direct: Route, n_features: int, batch: int) -> Route:

@@ -113,7 +113,7 @@ def _orthonormal(rows: Array) -> Array:
     """Orthonormal rows with the same span, leaving out directions that are only rounding."""
     rows = rows.astype(np.float64)
     energies, rotation = np.linalg.eigh(rows @ rows.T)
-    kept = energies > 1e-12 * energies[-1]
+    kept = energies > 1e-12 * energies.max(initial=0)
     basis: Array = (rotation[:, kept] / np.sqrt(energies[kept])).T @ rows
     return basis.astype(np.float32)
 

@@ -41,7 +41,7 @@ class Scaling:
             floor = _LEAST_RELATIVE_SPREAD * np.median(spread[spread > 0])
             factor = np.where(spread > 0, 1 / np.maximum(spread, floor), 1.0)
         shift = mean if centre else np.zeros_like(mean)
-        return cls(shift, factor, float(np.mean((spread * factor) ** 2)) or 1.0)
+        return cls(shift, factor, float(np.mean((spread * factor) ** 2)))
 
     def apply(self, block: Array, out: Array) -> Array:
         np.subtract(block, self.shift.astype(block.dtype), out=out, casting="same_kind")
