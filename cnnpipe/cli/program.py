@@ -14,6 +14,7 @@ import click
 
 import cnnpipe
 from cnnpipe.errors import CnnpipeError, UsageError
+from cnnpipe.running.limits import available_threads
 
 _REMEDIES = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "free some space and run this again")
 
@@ -98,8 +99,6 @@ def command(example: str) -> Callable[[Callable[..., None]], click.Command]:
 
 def run(stage: str, arguments: dict[str, Any]) -> Any:
     """Call a stage, having first sized the thread pools that its libraries start on import."""
-    from cnnpipe.running.limits import available_threads
-
     # The stages that fill blocks bring their own threads, and an idle BLAS thread spins.
     threads = "1" if "part" in arguments else str(arguments.get("threads") or available_threads())
     os.environ.update(OMP_NUM_THREADS=threads, OPENBLAS_NUM_THREADS=threads, MKL_NUM_THREADS=threads)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 import llvmlite.binding
 import numba
+import numpy as np
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
@@ -46,18 +47,24 @@ def inlined(function: Function) -> Function:
 
 def kernel(function: Function) -> Function:
     """A function that Python calls, compiled once for each set of argument types."""
-
-    @functools.cache
-    def compiled(*argument_types: Any) -> Any:
-        return compile_cached(function, argument_types).entry_point
+    entry_points: dict[object, Any] = {}
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
+        kinds = _kind(arguments)
         with _lock:
-            entry_point = compiled(*map(numba.typeof, arguments))
-        return entry_point(*arguments)
+            if kinds not in entry_points:
+                entry_points[kinds] = compile_cached(function, tuple(map(numba.typeof, arguments))).entry_point
+        return entry_points[kinds](*arguments)
 
     return cast(Function, call)
+
+
+def _kind(value: Any) -> object:
+    """Tells apart what `numba.typeof` does, in a twentieth of the time."""
+    if isinstance(value, tuple):
+        return type(value), *map(_kind, value)
+    return (value.dtype, value.ndim, value.flags.c_contiguous) if isinstance(value, np.ndarray) else type(value)
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]

@@ -18,6 +18,7 @@ from cnnpipe.core.kernels.simd import (
     minimum,
     multiply_add,
     negative,
+    prefetch,
     splat,
     store,
     store_first,
@@ -114,6 +115,9 @@ def _finish(is_sigmoid: bool, mode: int, line: Array, place: Place, response: Re
             above = _combine(mode, above, below)
         for cell_row in range(first_cell_row, last_cell_row):
             at = ((image * n_rows + sink.first_row + cell_row) * n_columns + sink.first_column + cell) * n_channels
+            if sink.mode == STORE:  # Stored maps overflow the caches, and the next row is needed soon.
+                prefetch(out, at + channel + n_columns * n_channels)
+                prefetch(out, at + channel + n_columns * n_channels + WIDTH // 2)
             _deposit(sink.mode, out, at + channel, above, n_channels - channel)
             if is_two_sided:
                 _deposit(sink.mode, out, at + channel + WIDTH, below, n_channels - channel - WIDTH)
