@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from cnnpipe.errors import CnnpipeError
+from cnnpipe.errors import CnnpipeError, UsageError
 from cnnpipe.running.limits import available_threads
 
 Item = TypeVar("Item")
@@ -23,14 +23,17 @@ _this_thread = threading.local()
 _inherited: Callable[[Any], Any]
 
 
+def thread_count(threads: int | None) -> int:
+    if threads is not None and threads < 1:
+        raise UsageError(f"--threads must be at least 1, not {threads}")
+    return threads or available_threads()
+
+
 @contextmanager
 def limited_threads(threads: int | None) -> Iterator[int]:
     """Bound the libraries' own pools, and give the number of threads to use."""
-    if threads is not None and threads < 1:
-        raise CnnpipeError(f"--threads must be at least 1, not {threads}")
-    threads = threads or available_threads()
-    with threadpool_limits(threads):
-        yield threads
+    with threadpool_limits(count := thread_count(threads)):
+        yield count
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from cnnpipe.errors import CnnpipeError, DamageError
 from cnnpipe.running.cluster import map_on_cluster
 from cnnpipe.running.limits import memory_budget, require_memory
 from cnnpipe.running.progress import format_bytes, log, track
-from cnnpipe.running.threads import limited_threads, map_on_threads
+from cnnpipe.running.threads import map_on_threads, thread_count
 from cnnpipe.stages.arguments import PathLike, as_part
 from cnnpipe.stages.job import Job
 from cnnpipe.store import destination, folders
@@ -42,19 +42,18 @@ def run_job(stage: str, job: Job, output: PathLike, resources: Resources) -> Pat
     """The output's path or, for a dry run, what the run would take."""
     draft = Draft(output, stage, job.inputs, content_hash=job.content_hash)
     _record_origin(job, draft)
-    with limited_threads(resources.threads) as threads:
-        run = _Run(job, draft, threads, resources)
-        _note_dropped_edges(job)
-        if resources.dry_run:
-            return run.plan()
-        draft.tidy()
-        try:
-            if resources.part:
-                run.do_part()
-            else:
-                run.do_all()
-        except FileNotFoundError as error:
-            run.explain_lost_workspace(error)
+    run = _Run(job, draft, thread_count(resources.threads), resources)
+    _note_dropped_edges(job)
+    if resources.dry_run:
+        return run.plan()
+    draft.tidy()
+    try:
+        if resources.part:
+            run.do_part()
+        else:
+            run.do_all()
+    except FileNotFoundError as error:
+        run.explain_lost_workspace(error)
     return draft.path
 
 

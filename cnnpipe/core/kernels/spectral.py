@@ -27,7 +27,7 @@ from cnnpipe.core.kernels.simd import (
     store,
     times_minus_i,
 )
-from cnnpipe.core.regions import Array, Size
+from cnnpipe.core.regions import Array, Shape, Size
 
 PLANES_A_BLOCK = LANES // QUAD
 _BYTES = 4 * WIDTH
@@ -39,8 +39,8 @@ class Tiling(NamedTuple):
     size: Size  # The transform's lengths.
     step: Size  # The outputs that a tile gives.
     stride: Size
-    forward: Size  # The addresses of the transforms down a column and along a row.
-    inverse: Size  # Likewise, for transforms that give only `step` outputs.
+    forward: Shape  # The addresses of the transforms down a column and along a row.
+    inverse: Shape  # Likewise, for transforms that give only `step` outputs.
 
 
 @inlined
