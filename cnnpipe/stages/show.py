@@ -80,7 +80,9 @@ def _responses(maps: MapsArtifact, index: int) -> Image.Image:
     if not 0 <= index < len(maps):
         raise CnnpipeError(f"{maps.path} has images 0 to {len(maps) - 1}; --image {index} is not one of them")
     channels = np.moveaxis(_preview(maps, index, _MOST_CHANNELS), 2, 0)[..., None]
-    grid = sheets.sheet([sheets.tile(sheets.stretched(c), 114) for c in channels], list(map(str, range(len(channels)))))
+    grid = sheets.sheet(
+        [sheets.tile(sheets.stretched(c), 114) for c in channels], list(map(str, range(len(channels)))), 8
+    )
     if (images := maps.origin()) is None:
         return grid
     return sheets.beside(
