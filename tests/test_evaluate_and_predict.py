@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -129,6 +130,12 @@ def test_names_stay_text_and_stay_paths():
     rows = rows_of(Path("out.csv").read_text())
     assert [row["id"] for row in rows] == ["./-12.5_34.tif", "./=1+1.png", 'a,"b".png']
     assert [row["prediction"] for row in rows] == ["'=cmd()", "-1", "'=cmd()"]
+
+
+def test_any_script_in_any_locale():
+    cnnpipe.train(load_array(images := noise(8, 4, 4, 3), labels=["犬", "猫"] * 4), decay=0.01)
+    np.save("new.npy", images)
+    assert "new.npy:0,犬," in run("predict", "new.npy", env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
 
 
 def test_floats_in_another_range_are_refused():

@@ -3,6 +3,7 @@
 import atexit
 import errno
 import gc
+import io
 import logging
 import os
 import signal
@@ -82,6 +83,8 @@ def main(folder: str | None) -> None:
     """
     if folder:
         os.chdir(folder)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Labels may be in any script, and batch jobs in any locale.
+        sys.stdout.reconfigure(encoding="utf-8")
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     log = logging.getLogger("cnnpipe")
