@@ -117,6 +117,12 @@ def test_inputs_are_never_written_to():
     assert dates() == before
 
 
+def test_damage_upstream_does_not_stop_a_later_stage():
+    root = Path("convolved.zarr/zarr.json")
+    root.write_text(root.read_text().replace('"path"', '"pa"'))
+    assert run("train").stdout == "model.zarr\n"
+
+
 def test_a_changed_input_upstream_is_reported():
     load_filters(20, (4, 4), 3, seed=1)
     assert "is out of date: features.zarr has changed" in run("train").stderr

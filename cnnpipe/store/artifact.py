@@ -99,12 +99,15 @@ class Artifact:
         messages, waiting, seen = [], [(self.path, self.attributes)], set()
         while waiting:
             path, attributes = waiting.pop()
-            for record in attributes.get("inputs", {}).values():
+            for record in attributes["inputs"].values():
                 source = _input_path(path, record)
-                found = peek(source)
-                if found and found.get("content_hash") != record["content_hash"]:
+                try:
+                    found = read_metadata(source)[0]
+                except (CnnpipeError, OSError):  # Inputs may be deleted once they have been used.
+                    continue
+                if found["content_hash"] != record["content_hash"]:
                     messages.append(f"{path} is out of date: {source} has changed since; rerun the stages after it")
-                elif found and source not in seen:
+                elif source not in seen:
                     seen.add(source)
                     waiting.append((source, found))
         return messages
