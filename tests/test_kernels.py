@@ -9,7 +9,7 @@ import pytest
 from cnnpipe.core.convolution import Convolution, Maps
 from cnnpipe.core.features import Activation, Contrast, Features
 from cnnpipe.core.kernels import halves
-from cnnpipe.core.kernels.routes import ONE_ROW_LENGTHS, candidates
+from cnnpipe.core.kernels.routes import LENGTHS, ONE_ROW_LENGTHS, candidates
 from cnnpipe.core.layer import Layer
 from cnnpipe.core.pooling import Pooling
 from cnnpipe.core.regions import split, whole
@@ -75,14 +75,15 @@ def test_fast_routes_match_the_plain_one(seed):
         np.testing.assert_allclose(in_blocks(layer, maps, rng.integers(3, 30, 3)), expected, atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize("length", ONE_ROW_LENGTHS)
-def test_every_transform_length(length):
-    rng = np.random.default_rng(length)
-    bank, signals = random_bank(rng, 5, (1, 4), 2), rng.random((3, 1, 300, 2))
-    layer = Layer(signals.shape[1:], Convolution(bank), None)
-    layer.route = next(route for route in candidates(layer.route) if route.tile == (1, length))
+@pytest.mark.parametrize("tile", [(1, n) for n in ONE_ROW_LENGTHS] + [(n, 8) for n in LENGTHS], ids=str)
+def test_every_transform_length(tile):
+    rng = np.random.default_rng(tile)
+    patch = [n // 4 + 1 for n in tile]
+    bank, images = random_bank(rng, 5, patch, 2), rng.random((3, *(2 * n - 1 for n in tile), 2))
+    layer = Layer(images.shape[1:], Convolution(bank), None)
+    layer.route = next(route for route in candidates(layer.route) if route.tile == tile)
     np.testing.assert_allclose(
-        layer.apply(Maps.of(signals)), reference.convolve(signals, bank.filters, bank.bias), atol=1e-6
+        layer.apply(Maps.of(images)), reference.convolve(images, bank.filters, bank.bias), atol=1e-6
     )
 
 
@@ -144,6 +145,6 @@ def test_float16_conversions_match_numpy():
     ids=str,
 )
 def test_other_cpus_and_vector_widths(target):
-    chosen = "(fast_routes and not (3 or 4 or 5)) or float16"
+    chosen = "(fast_routes and not (3 or 4 or 5)) or (length and (32 or 96)) or float16"
     command = sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", chosen
     assert " passed" in shell(*command, cwd=ROOT, env=os.environ | target).stdout

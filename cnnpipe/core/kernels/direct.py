@@ -1,15 +1,17 @@
 """The direct route: a dot product of patch and filter at each position."""
 
 from cnnpipe.core.kernels.compiling import inlined, kernel
-from cnnpipe.core.kernels.finishing import Response, Sink, finish_row
-from cnnpipe.core.kernels.simd import WIDTH, load, load_splat, multiply_add, splat, store
+from cnnpipe.core.kernels.finishing import Response, Sink, finish_row, offset_of
+from cnnpipe.core.kernels.simd import WIDTH, Vector, load, load_splat, multiply_add, store
 from cnnpipe.core.regions import Array, Size
 
 LINE_LENGTH = 32 * 6  # Short enough to stay in the first cache, and to be summed in float32.
 
 
 @inlined
-def _respond(pixels: Array, corner: int, step: int, n_columns: int, filters: Array, group: int, line: Array) -> None:
+def _respond(
+    pixels: Array, corner: int, step: int, n_columns: int, filters: Array, group: int, offset: Vector, line: Array
+) -> None:
     """Responses to the patches at `corner`, `corner + step` and so on. Six share each load of the weights."""
     _, patch_rows, run, _ = filters.shape
     last = (n_columns - 1) * step
@@ -17,7 +19,7 @@ def _respond(pixels: Array, corner: int, step: int, n_columns: int, filters: Arr
         at0 = column * step
         at1, at2, at3 = min(at0 + step, last), min(at0 + 2 * step, last), min(at0 + 3 * step, last)
         at4, at5 = min(at0 + 4 * step, last), min(at0 + 5 * step, last)
-        sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = splat(0)
+        sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = offset
         for patch_row in range(patch_rows):
             first, taps = corner + patch_row * pixels.shape[2] * pixels.shape[3], (group * patch_rows + patch_row) * run
             for tap in range(run):
@@ -44,9 +46,10 @@ def convolve_directly(
     _, pixel_rows, pixel_columns, n_channels = pixels.shape
     for group in range(len(filters)):
         for image in images:
+            offset = offset_of(response, image, group)
             for row in range(len(sink.row_cells)):
                 for start in range(0, len(sink.column_cells), LINE_LENGTH):
                     stop = min(start + LINE_LENGTH, len(sink.column_cells))
                     corner = ((image * pixel_rows + row * stride[0]) * pixel_columns + start * stride[1]) * n_channels
-                    _respond(pixels, corner, stride[1] * n_channels, stop - start, filters, group, line)
+                    _respond(pixels, corner, stride[1] * n_channels, stop - start, filters, group, offset, line)
                     finish_row(line, (image, row, start, stop, group), response, sink)

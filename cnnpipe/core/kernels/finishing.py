@@ -33,7 +33,10 @@ Place: TypeAlias = tuple[int, int, int, int, int]
 
 
 class Response(NamedTuple):
-    """How a response r becomes a value: activation((r + offset) · gain + bias), or sigmoid(r + offset)."""
+    """How a response r becomes a value: activation((r + offset) · gain + bias), or sigmoid(r + offset).
+
+    The routes add the offset, where it costs them nothing.
+    """
 
     offsets: Array  # (image, feature)
     gains: Array  # (image, row, column), or (1, 1, column) when all are equal
@@ -52,6 +55,11 @@ class Sink(NamedTuple):
     row_cells: Array  # (row, 2): the range of cells that hold each row, counted from `first_row`
     column_cells: Array
     column_spans: Array  # (cell, 2): the range of columns in each cell
+
+
+@inlined
+def offset_of(response: Response, image: int, group: int) -> Vector:
+    return load(response.offsets, image * response.offsets.shape[1] + group * WIDTH)
 
 
 @inlined
@@ -88,7 +96,6 @@ def _deposit(mode: int, out: Array, at: int, value: Vector, count: int) -> None:
 def _finish(is_sigmoid: bool, mode: int, line: Array, place: Place, response: Response, sink: Sink) -> None:
     image, row, start, stop, group = place
     gains, activation, out = response.gains, response.activation, sink.out
-    offset = load(response.offsets, image * response.offsets.shape[1] + group * WIDTH)
     bias, alpha, zero = load(response.biases, group * WIDTH), splat(np.float32(response.alpha)), splat(0)
     gain_row = (image * gains.shape[1] + row) * gains.shape[2] if gains.shape[0] * gains.shape[1] > 1 else 0
     _, n_rows, n_columns, n_channels = out.shape
@@ -99,17 +106,22 @@ def _finish(is_sigmoid: bool, mode: int, line: Array, place: Place, response: Re
     for cell in range(sink.column_cells[start, 0], sink.column_cells[stop - 1, 1]):
         # The other activations are all made of max(0, z − α) and max(0, −z − α), with α = 0 if need be.
         above = below = zero
+        least = splat(np.inf)
         for column in range(max(start, sink.column_spans[cell, 0]), min(stop, sink.column_spans[cell, 1])):
-            value = load(line, (column - start) * WIDTH) + offset
-            if is_sigmoid:
-                above = _combine(mode, above, _sigmoid(value))
+            value = load(line, (column - start) * WIDTH)
+            if is_sigmoid and mode == MAX:  # It only falls, so one sigmoid serves the whole span.
+                least = minimum(least, value)
+            elif is_sigmoid:
+                above = above + _sigmoid(value)
             else:
                 gain = load_splat(gains, gain_row + column)
                 above = _combine(mode, above, maximum(multiply_add(value, gain, bias - alpha), zero))
                 below = _combine(
                     mode, below, maximum(multiply_add(negative(value), gain, negative(bias + alpha)), zero)
                 )
-        if is_two_sided:
+        if is_sigmoid and mode == MAX:
+            above = _sigmoid(least)
+        elif is_two_sided:
             above, below = interleave_low(above, below), interleave_high(above, below)
         elif not is_sigmoid and activation == ABSOLUTE:
             above = _combine(mode, above, below)

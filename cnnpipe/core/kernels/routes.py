@@ -1,6 +1,7 @@
 """Chooses between the direct route and Fourier tiles of each size, from shapes alone.
 
-Costs are cycles for one group of 32 features, fitted on an AVX-512 core. They only rank the choices.
+Costs are in units of one tap of the direct route for a group of 32 features. They were fitted to
+timings of 45 shapes, and only rank the choices.
 """
 
 import itertools
@@ -9,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from cnnpipe.core.regions import Size, ceil_div
 
-LENGTHS = (8, 12, 16, 20, 24, 28, 32, 36, 40, 48, 64, 96, 128)
-ONE_ROW_LENGTHS = (*LENGTHS, 192, 256)
+LENGTHS = (8, 12, 16, 20, 24, 32, 36, 48, 64, 96, 128)
+ONE_ROW_LENGTHS = (*LENGTHS, 192, 256, 512, 1024)
 GROUP = 32
 QUAD = 4
 _GROUP_BYTES = 4 * GROUP
@@ -68,13 +69,14 @@ class Route:
         working_bytes = (self.filter_values + QUAD * self.step[0] * tile_columns) * _GROUP_BYTES
         overflow = max(0, math.log2(working_bytes / _CACHE_BYTES))
         # Each plane is multiplied for every group, and transformed once for them all.
-        per_frequency = self.n_planes * (1.2 + 24 / n_groups + 0.4 * overflow) + 2 * overflow
+        per_frequency = self.n_planes * (2.1 + 5 / n_groups + 0.05 * overflow) + 1.4 * overflow
         per_tile = tile_columns * (tile_rows * per_frequency + _transform_cost(tile_rows))
         return self.n_tiles * per_tile + rows * ceil_div(columns, self.step[1]) * _transform_cost(tile_columns)
 
 
 def _transform_cost(length: int) -> float:
-    return 1.8 * length * math.log2(length)
+    """Long transforms overflow the first cache."""
+    return (1.4 + length / 1500) * length * math.log2(length)
 
 
 def candidates(like: Route) -> list[Route]:

@@ -64,10 +64,10 @@ def _constant(values: Iterable[int]) -> Any:
     return ir.Constant(_INTS, list(values))
 
 
-def _broadcast(builder: Any, scalar: Any) -> Any:
-    empty = ir.Constant(ir.VectorType(scalar.type, WIDTH), ir.Undefined)
+def emit_broadcast(builder: Any, scalar: Any, width: int = WIDTH) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, width), ir.Undefined)
     first = builder.insert_element(empty, scalar, _INT(0))
-    return builder.shuffle_vector(first, first, _constant([0] * WIDTH))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, width)(None))
 
 
 def vector_pointer(builder: Any, data: Any, offset: Any) -> Any:
@@ -91,7 +91,7 @@ def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
-    return builder.icmp_signed("<", _constant(range(WIDTH)), _broadcast(builder, builder.trunc(count, _INT)))
+    return builder.icmp_signed("<", _constant(range(WIDTH)), emit_broadcast(builder, builder.trunc(count, _INT)))
 
 
 @instruction(vector, types.Array, types.intp, types.intp)
@@ -109,12 +109,12 @@ def store_first(builder: Any, data: Any, offset: Any, value: Any, count: Any) ->
 
 @instruction(vector, types.float32)
 def splat(builder: Any, scalar: Any) -> Any:
-    return _broadcast(builder, scalar)
+    return emit_broadcast(builder, scalar)
 
 
 @instruction(vector, types.Array, types.intp)
 def load_splat(builder: Any, data: Any, offset: Any) -> Any:
-    return _broadcast(builder, builder.load(builder.gep(data, [offset])))
+    return emit_broadcast(builder, builder.load(builder.gep(data, [offset])))
 
 
 @instruction(types.void, types.Array, types.intp, types.Array, types.intp)

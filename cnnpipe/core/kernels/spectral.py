@@ -12,7 +12,7 @@ and then the imaginary parts of PLANES_A_BLOCK planes of the four tiles.
 from typing import NamedTuple
 
 from cnnpipe.core.kernels.compiling import LANES, inlined, kernel
-from cnnpipe.core.kernels.finishing import Response, Sink, finish_row
+from cnnpipe.core.kernels.finishing import Response, Sink, finish_row, offset_of
 from cnnpipe.core.kernels.fourier import transform
 from cnnpipe.core.kernels.routes import QUAD
 from cnnpipe.core.kernels.simd import (
@@ -136,10 +136,17 @@ def convolve_spectra(
             for column in range(n_frequencies // run):
                 for leader in range(first, last, QUAD):
                     _multiply(filters, group, spectra, leader // QUAD, column * run, products)
-                    for tile in range(leader, leader if is_flat else min(leader + QUAD, last)):
-                        source = products.ctypes.data + (tile - leader) * _BYTES
-                        target = grids.ctypes.data + (tile - first) * tile_bytes + column * _BYTES
-                        transform(tiling.inverse[0], source, QUAD * _BYTES, target, row_bytes)
+                    for tile in range(leader, min(leader + QUAD, last)):
+                        at = (tile - leader) * WIDTH
+                        if column == 0:  # What joins frequency zero joins every output.
+                            store(
+                                products, at, load(products, at) + offset_of(response, tiling.origins[tile, 0], group)
+                            )
+                        if not is_flat:
+                            target = grids.ctypes.data + (tile - first) * tile_bytes + column * _BYTES
+                            transform(
+                                tiling.inverse[0], products.ctypes.data + 4 * at, QUAD * _BYTES, target, row_bytes
+                            )
             for tile in range(first, last):
                 image, top, left = tiling.origins[tile, 0], tiling.origins[tile, 1], tiling.origins[tile, 2]
                 right = min(left + tiling.step[1], len(sink.column_cells))
