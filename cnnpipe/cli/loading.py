@@ -59,7 +59,7 @@ def load_features(**arguments: Any) -> None:
 @click.option("--samples", type=COUNT, default=100_000, help="How many patches to learn from.")
 @options.seed
 @click.option("--epsilon", type=POSITIVE, default=0.1, help="Whitening's ε.")
-@click.option("--iterations", type=COUNT, show_default="autoencoder 2000, kmeans 20", help="Optimizer steps.")
+@click.option("--iterations", type=COUNT, show_default="autoencoder 1000, kmeans 20", help="Optimizer steps.")
 @click.option("--decay", type=NOT_NEGATIVE, show_default="0.003", help="Autoencoder: weight decay λ.")
 @click.option("--sparsity", type=FRACTION, show_default="0.035", help="Autoencoder: mean activation ρ.")
 @click.option("--sparsity-weight", type=NOT_NEGATIVE, show_default="5", help="Autoencoder: penalty weight β.")

@@ -11,7 +11,7 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExec
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from cnnpipe.errors import CnnpipeError, UsageError
 from cnnpipe.running.limits import available_threads
@@ -34,6 +34,19 @@ def limited_threads(threads: int | None) -> Iterator[int]:
     """Bound the libraries' own pools, and give the number of threads to use."""
     with threadpool_limits(count := thread_count(threads)):
         yield count
+
+
+@contextmanager
+def standing_threads(threads: int | None) -> Iterator[Callable[..., list[Any]]]:
+    """Give a `map` for many short rounds of work, on which BLAS's own threads would gain nothing."""
+    libraries = ThreadpoolController()
+
+    def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        with libraries.limit(limits=1):
+            return list(pool.map(function, items))
+
+    with limited_threads(threads) as count, ThreadPoolExecutor(count) as pool:
+        yield parallel_map
 
 
 @contextmanager

@@ -1,4 +1,3 @@
-import functools
 import math
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
@@ -8,13 +7,13 @@ import numpy as np
 from cnnpipe.core.features import Activation, Features
 from cnnpipe.core.learning.autoencoder import Objective
 from cnnpipe.core.learning.methods import Sample, learn_autoencoder, learn_dictionary
-from cnnpipe.core.learning.patches import sample_patches
+from cnnpipe.core.learning.patches import ParallelMap, sample_patches
 from cnnpipe.core.ranges import Peaks
 from cnnpipe.core.regions import Size, describe
 from cnnpipe.errors import CnnpipeError, UsageError, about
 from cnnpipe.running.limits import available_memory
 from cnnpipe.running.progress import format_bytes, log, track
-from cnnpipe.running.threads import limited_threads, map_on_threads
+from cnnpipe.running.threads import standing_threads
 from cnnpipe.stages.arguments import PathLike, SizeLike, as_amount, as_count, as_size, one_of
 from cnnpipe.store.draft import Draft
 from cnnpipe.store.features import publish_features
@@ -25,7 +24,7 @@ Method: TypeAlias = Literal["autoencoder", "kmeans", "patches", "random"]
 _MOST_PATCH_VALUES = 8192
 _DICTIONARY = {"activation": "threshold", "alpha": 0.5, "variance_floor": 10 / 255**2}
 _METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
-    "autoencoder": {"decay": 3e-3, "sparsity": 0.035, "sparsity_weight": 5.0, "iterations": 2000},
+    "autoencoder": {"decay": 3e-3, "sparsity": 0.035, "sparsity_weight": 5.0, "iterations": 1000},
     "kmeans": _DICTIONARY | {"iterations": 20},
     "patches": _DICTIONARY,
     "random": _DICTIONARY,
@@ -74,11 +73,14 @@ def learn_features(
         "epsilon": as_amount(epsilon, "--epsilon"),
     }
     source = MapsArtifact.as_input(maps)
-    with limited_threads(threads) as n_threads, Draft(output, "learn-features", {"maps": source}) as draft:
+    with (
+        standing_threads(threads) as parallel_map,
+        Draft(output, "learn-features", {"maps": source}) as draft,
+    ):
         rng = np.random.default_rng(seed)
         with about(source.path):
             sample = _sample(source, settings, rng)
-            features, results = _learn(sample, settings, rng, n_threads)
+            features, results = _learn(sample, settings, rng, parallel_map)
         peaks = Peaks(*source.recipe.loading.peaks)
         return publish_features(draft, features, settings, peaks, source.recipe.filter_hashes, **results)
 
@@ -128,17 +130,15 @@ def _sample(source: MapsArtifact, settings: dict[str, Any], rng: np.random.Gener
 
 
 def _learn(
-    sample: Sample, settings: dict[str, Any], rng: np.random.Generator, n_threads: int
+    sample: Sample, settings: dict[str, Any], rng: np.random.Generator, parallel_map: ParallelMap
 ) -> tuple[Features, dict[str, float]]:
     count, epsilon, n_steps = settings["count"], settings["epsilon"], settings.get("iterations", 0)
     steps = track(range(n_steps), n_steps, "iterations")
     if settings["method"] == "autoencoder":
         objective = Objective(settings["decay"], settings["sparsity_weight"], settings["sparsity"])
-        with limited_threads(1):  # Its products are too small to gain from more, and busy cores would stall them.
-            features, value = learn_autoencoder(sample, count, epsilon, objective, n_steps, steps, rng)
+        features, value = learn_autoencoder(sample, count, epsilon, objective, n_steps, steps, rng, parallel_map)
         log.info(f"The objective on all the patches is {value:.4f}.")
         return features, {"objective": value}
     activation = Activation(settings["activation"], settings["alpha"])
-    in_parallel = functools.partial(map_on_threads, threads=n_threads)
     method, floor = settings["method"], settings["variance_floor"]
-    return learn_dictionary(sample, method, count, epsilon, floor, activation, steps, rng, in_parallel), {}
+    return learn_dictionary(sample, method, count, epsilon, floor, activation, steps, rng, parallel_map), {}

@@ -5,6 +5,7 @@ Its objective, over whitened patches z with reconstructions ẑ and mean hidden 
     mean ½‖ẑ − z‖²  +  λ/2 · (‖W₁‖² + ‖W₂‖²)  +  β · Σⱼ KL(ρ ‖ ρ̂ⱼ)
 """
 
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,12 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnnpipe.core.learning.patches import ParallelMap
 from cnnpipe.core.regions import Array, spans
 
 _BATCH = 1024
-_PEAK_RATE = 0.04
+_BATCHES_A_STEP = 2
+_PEAK_RATE = 0.06
 _WARM_UP = 0.1
-_MOMENTUM, _MEMORY = 0.85, 0.99
+_MOMENTUM, _MEMORY = 0.9, 0.99
 
 
 class Network(NamedTuple):
@@ -76,19 +79,27 @@ def _inside_unit(means: Array) -> Array:
 
 
 def train(
-    objective: Objective, patches: Array, n_features: int, n_steps: int, steps: Iterable[int], rng: np.random.Generator
+    objective: Objective,
+    patches: Array,
+    n_features: int,
+    n_steps: int,
+    steps: Iterable[int],
+    rng: np.random.Generator,
+    parallel_map: ParallelMap,
 ) -> Network:
     """Adam, at a rate that rises and then falls to zero. `patches` are shuffled principal components."""
     encoder = (0.05 * rng.standard_normal((n_features, patches.shape[1])) * patches.std(axis=0)).astype(np.float32)
     resting = np.full(n_features, math.log(objective.sparsity / (1 - objective.sparsity)), np.float32)
     network = Network(encoder, resting, encoder.T.copy(), np.zeros(patches.shape[1], np.float32))
     means, squares = ([np.zeros_like(part) for part in network] for _ in range(2))
+    first_rows = np.arange(_BATCHES_A_STEP * min(_BATCH, len(patches))).reshape(_BATCHES_A_STEP, -1)
     for step in steps:
-        start = step * _BATCH % len(patches)
-        batch = patches.take(np.arange(start, start + min(_BATCH, len(patches))), axis=0, mode="wrap")
+        batches = patches[(first_rows + step * first_rows.size) % len(patches)]
+        gradients = list(parallel_map(functools.partial(objective.gradient, network), batches))
         rate = _PEAK_RATE * min((step + 1) / (_WARM_UP * n_steps), (1 - step / n_steps) / (1 - _WARM_UP), 1)
         rate *= math.sqrt(1 - _MEMORY ** (step + 1)) / (1 - _MOMENTUM ** (step + 1))
-        for part, slope, mean, square in zip(network, objective.gradient(network, batch), means, squares, strict=True):
+        for part, mean, square, *slopes in zip(network, means, squares, *gradients, strict=True):
+            slope = sum(slopes) / len(slopes)
             mean += (1 - _MOMENTUM) * (slope - mean)
             square += (1 - _MEMORY) * (slope * slope + 1e-16 - square)
             part -= rate * mean / np.sqrt(square)

@@ -1,14 +1,11 @@
 """Unit-length filters for whitened patches: spherical k-means, sampled patches or random directions."""
 
 import functools
-from collections.abc import Callable, Iterable
-from typing import TypeAlias
 
 import numpy as np
 
+from cnnpipe.core.learning.patches import ParallelMap
 from cnnpipe.core.regions import Array, spans
-
-ParallelMap: TypeAlias = Callable[[Callable[[Array], Array], Iterable[Array]], Iterable[Array]]
 
 _TASK_ROWS = 8192
 _CACHED_SCORES = 2**18

@@ -7,7 +7,7 @@ import numpy as np
 
 from cnnpipe.core.features import Activation, Contrast, Features
 from cnnpipe.core.learning import autoencoder, dictionaries
-from cnnpipe.core.learning.patches import Whitening, channel_levels, mapped
+from cnnpipe.core.learning.patches import ParallelMap, Whitening, channel_levels, mapped
 from cnnpipe.core.regions import Array
 
 
@@ -26,6 +26,7 @@ def learn_autoencoder(
     n_steps: int,
     steps: Iterable[int],
     rng: np.random.Generator,
+    parallel_map: ParallelMap,
 ) -> tuple[Features, float]:
     """The features, and their objective on all the patches."""
     mean, scale = channel_levels(sample.patches, sample.scale, sample.patch_shape[2])
@@ -38,7 +39,7 @@ def learn_autoencoder(
     variances = whitening.variances * whitening.gains**2
     n_axes = objective.n_useful_axes(variances)
     components = whitening.components(levelled, n_axes)
-    network = autoencoder.train(objective, components, n_features, n_steps, steps, rng)
+    network = autoencoder.train(objective, components, n_features, n_steps, steps, rng, parallel_map)
     axes = whitening.axes[:, :n_axes]
     features = Features(
         sample.patch_shape,
@@ -61,7 +62,7 @@ def learn_dictionary(
     activation: Activation,
     iterations: Iterable[int],
     rng: np.random.Generator,
-    parallel_map: dictionaries.ParallelMap,
+    parallel_map: ParallelMap,
 ) -> Features:
     contrast = Contrast(*channel_levels(sample.patches, sample.scale, sample.patch_shape[2]), variance_floor)
     patches = mapped(sample.patches, lambda block: contrast(block * np.float64(sample.scale)))

@@ -1,8 +1,9 @@
 """Sampling patches, and bringing them to a common scale and then to whiteness."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -10,6 +11,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from cnnpipe.core.convolution import Maps
 from cnnpipe.core.regions import Array, Size, spans
 from cnnpipe.errors import CnnpipeError
+
+# A `map` over batches of patches, which may use threads.
+ParallelMap: TypeAlias = Callable[[Callable[[Array], Any], Iterable[Array]], Iterable[Any]]
 
 # The standard deviation of a photograph in 0..1, which the published settings assume.
 PHOTOGRAPH_SPREAD = 0.25

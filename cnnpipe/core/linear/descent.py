@@ -75,7 +75,7 @@ class Objective:
             errors = (errors * weights[:, None]).reshape(len(flat), -1)
             value, curvature = value + float(np.vdot(losses, weights)), curvature + float(np.vdot(curvatures, weights))
             # Tiny errors would turn subnormal in float32, which slows the product a hundredfold.
-            gradient[:, :-1] += np.where(np.abs(errors) > 1e-25, errors, 0).astype(np.float32) @ block
+            gradient[:, :-1] += (block.T @ np.where(np.abs(errors) > 1e-25, errors, 0).astype(np.float32).T).T
             gradient[:, -1] += errors.sum(axis=1) * self.intercept
         return Point(parameters, value, gradient.reshape(parameters.shape), curvature / n_models, scores)
 
