@@ -11,11 +11,11 @@ from benchmarks import inputs
 from benchmarks.measuring import Run, best, cnnpipe, in_process, peer, print_row
 from cnnpipe.core.learning import dictionaries
 from cnnpipe.core.learning.patches import sample_patches
-from cnnpipe.running.limits import available_threads
-from cnnpipe.running.threads import map_on_threads
+from cnnpipe.running.threads import standing_threads
 from cnnpipe.store.maps import MapsArtifact
 
 DECAY = 1e-4
+ADAM_RATE = 0.06
 
 
 def _training():
@@ -34,8 +34,8 @@ def _linear_rows(name, n_runs):
     for loss, peer_name in (("softmax", "`LogisticRegressionCV`"), ("ridge", "`RidgeClassifierCV`")):
         ours = best(n_runs, lambda loss=loss: cnnpipe("train", "--loss", loss, output="model.zarr"))
         decays = json.dumps([trial["decay"] for trial in _training()["cross_validation"]])
-        theirs = best(n_runs, lambda loss=loss, decays=decays: peer("linear", "validate", loss, decays))
-        print_row(f"cross-validated {loss}, {name}", ours, peer_name, theirs)
+        validate = functools.partial(peer, "linear", "validate", loss, decays, most_seconds=max(60, 5 * ours.seconds))
+        print_row(f"cross-validated {loss}, {name}", ours, peer_name, best(n_runs, validate))
 
 
 def train():
@@ -61,8 +61,8 @@ def kmeans():
     patches = (_patches() / np.float32(255)).astype(np.float32)
     patches -= patches.mean(axis=0)
     centres = dictionaries.sampled_patches(patches, 400, np.random.default_rng(0))
-    in_parallel = functools.partial(map_on_threads, threads=available_threads())
-    ours = best(10, lambda: in_process(lambda: dictionaries.kmeans_step(patches, centres, True, in_parallel)))
+    with standing_threads(None) as parallel_map:
+        ours = best(10, lambda: in_process(lambda: dictionaries.kmeans_step(patches, centres, True, parallel_map)))
 
     def fitting(n):
         model = KMeans(400, init=patches[:400], n_init=1, max_iter=n, tol=0, copy_x=False)
@@ -74,7 +74,10 @@ def kmeans():
 def autoencoder():
     np.save("patches.npy", _patches())
     ours = best(2, lambda: cnnpipe("learn-features", output="learned.zarr"))
-    work = f"the autoencoder, to an objective of {api.info('learned.zarr')['objective']:.4f}"
-    for name, settings in (("Adam", ("adam", 2000, 2048, 0.02)), ("L-BFGS, 400 iterations", ("lbfgs", 400))):
-        theirs = peer("autoencoder", *settings)
-        print_row(work, ours, f"PyTorch {name}, to {float(theirs.output):.4f}", theirs)
+    objective = api.info("learned.zarr")["objective"]
+    # The batch and the rate are the best of a search. The steps are the fewest that reach the same objective.
+    runs = (peer("autoencoder", "adam", n_steps, 2048, ADAM_RATE) for n_steps in range(700, 3000, 100))
+    adam = next(run for run in runs if float(run.output) <= objective)
+    for name, theirs in (("Adam", adam), ("L-BFGS, 400 iterations", peer("autoencoder", "lbfgs", 400))):
+        peer_name = f"PyTorch {name}, to {float(theirs.output):.4f}"
+        print_row(f"the autoencoder, to an objective of {objective:.4f}", ours, peer_name, theirs)

@@ -87,8 +87,14 @@ def _compare(name, shape, settings):
 def exercise():
     inputs.exercise()
     _compare("the exercise", EXERCISE, _tuned(EXERCISE)[1])
+    _threads("the exercise")
+    inputs.load(np.tile(zarr.open_array("images.zarr/data"), (2, 1, 1, 1)))
+    _threads("twice the images")
+
+
+def _threads(name):
     times = {n: best(3, lambda n=n: cnnpipe("extract", "--threads", n, output="pooled.zarr")) for n in (1, 2)}
-    print_row("`extract` on two threads", times[2], "one thread", times[1])
+    print_row(f"`extract` on two threads, {name}", times[2], "one thread", times[1])
 
 
 def _shape(shape):

@@ -13,9 +13,10 @@ ROOT = Path(__file__).parent.parent
 
 # A child's peak memory counts its parent's at the fork, so a small process starts each one.
 _LAUNCHER = """
-import resource, subprocess, sys, time
+import contextlib, resource, subprocess, sys, time
 start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True)
+with contextlib.suppress(subprocess.TimeoutExpired):
+    subprocess.run(sys.argv[2:], check=True, timeout=float(sys.argv[1]) or None)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
@@ -24,22 +25,24 @@ class Run(NamedTuple):
     seconds: float
     megabytes: float = 0
     output: str = ""
+    was_stopped: bool = False
 
     def __add__(self, other):
         return Run(self.seconds + other.seconds, max(self.megabytes, other.megabytes))
 
     def __str__(self):
-        return f"{self.seconds:.3g} s" + (f", {self.megabytes:,.0f} MB" if self.megabytes else "")
+        memory = f", {self.megabytes:,.0f} MB" if self.megabytes else ""
+        return f"{'stopped at ' * self.was_stopped}{self.seconds:.3g} s{memory}"
 
 
-def process(*command):
-    launch = [sys.executable, "-c", _LAUNCHER, *map(str, command)]
+def process(*command, most_seconds=0):
+    launch = [sys.executable, "-c", _LAUNCHER, str(most_seconds), *map(str, command)]
     done = subprocess.run(launch, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
     if done.returncode:
         sys.exit(done.stderr)
     output, _, last = done.stdout.rstrip().rpartition("\n")
     seconds, kilobytes = map(float, last.split())
-    return Run(seconds, kilobytes * 1024 / 1e6, output)
+    return Run(seconds, kilobytes * 1024 / 1e6, output, 0 < most_seconds <= seconds)
 
 
 def cnnpipe(*arguments, output=None):
@@ -49,8 +52,8 @@ def cnnpipe(*arguments, output=None):
     return process(CNNPIPE, *arguments, *(["-o", output] if output else []))
 
 
-def peer(name, *arguments):
-    return process(sys.executable, "-m", f"benchmarks.peers.{name}", *arguments)
+def peer(name, *arguments, most_seconds=0):
+    return process(sys.executable, "-m", f"benchmarks.peers.{name}", *arguments, most_seconds=most_seconds)
 
 
 def in_process(function):
@@ -69,5 +72,5 @@ def print_header():
 
 def print_row(work, ours, peer_name, theirs):
     ratio = theirs.seconds / ours.seconds
-    print(f"| {work} | {ours} | {peer_name} | {theirs} | {ratio:.2f}× |", flush=True)
+    print(f"| {work} | {ours} | {peer_name} | {theirs} | {'over ' * theirs.was_stopped}{ratio:.2f}× |", flush=True)
     return ratio
