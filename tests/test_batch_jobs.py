@@ -29,6 +29,7 @@ from tests.helpers import (
     start,
 )
 
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None, "silence_logs": 50}
 SLOW = "convolve", "--batch", 1, "--dtype", "float64"  # 300 blocks, which last long enough to interrupt
 
 
@@ -129,8 +130,7 @@ def test_racing_runs_end_in_one_whole_artifact(pipeline, commands):
 def test_dask_survives_a_killed_worker(many_blocks):
     from distributed import Client, LocalCluster
 
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None, "silence_logs": 50}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster, Client(cluster) as client:
+    with LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster, Client(cluster) as client:
         victim = next(iter(client.run(os.getpid).values()))
         process = start(*SLOW, "--scheduler", cluster.scheduler_address)
         wait_until(lambda: len(finished_blocks()) >= 10)
@@ -138,6 +138,14 @@ def test_dask_survives_a_killed_worker(many_blocks):
         message, code = finish_all([process])[0]
         assert code == 0, message
     assert chunk_files("convolved.zarr") == many_blocks
+
+
+def test_dask_workers_without_cnnpipe_get_one_error(pipeline):
+    from distributed import LocalCluster
+
+    hide_cnnpipe = "import sys\nsys.modules |= dict.fromkeys(n for n in ['cnnpipe', *sys.modules] if 'cnnpipe' in n)"
+    with LocalCluster(n_workers=1, preload=[hide_cnnpipe], **LOOPBACK) as cluster:
+        assert "need cnnpipe installed" in refused("extract", "--grid", 2, "--scheduler", cluster.scheduler_address)
 
 
 def test_a_dry_run_writes_nothing_and_foretells_the_output(pipeline):
@@ -172,6 +180,14 @@ def test_the_jobs_own_limits_are_the_defaults(pipeline, monkeypatch, tmp_path):
     monkeypatch.setattr(limits, "_CGROUPS", tmp_path / "cgroup")
     monkeypatch.setattr(limits, "_MEMBERSHIPS", tmp_path / "membership")
     assert limits.available_memory() == 123456789
+
+    monkeypatch.delenv("SLURM_CPUS_PER_TASK")
+    Path("cgroup/cpu/job").mkdir(parents=True)
+    for folder, quota in (("cpu", -1), ("cpu/job", 50_000)):
+        Path("cgroup", folder, "cpu.cfs_quota_us").write_text(f"{quota}\n")
+        Path("cgroup", folder, "cpu.cfs_period_us").write_text("100000\n")
+    Path("membership").write_text("3:cpu,cpuacct:/job\n")
+    assert limits.available_threads() == 1
 
 
 def test_jobs_share_one_cold_kernel_cache(pipeline, tmp_path):

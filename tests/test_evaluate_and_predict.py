@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.stats
+import tifffile
 from sklearn import metrics
 
 import cnnpipe
@@ -85,6 +86,32 @@ def test_a_training_image_is_no_test_image(pipeline):
     assert "trained on 2 of the test images" in refused("evaluate", "--data", "leaky-pooled.zarr")
     assert cnnpipe.evaluate(data="leaky-pooled.zarr", skip_seen=True)["images"] == 4
     assert [cnnpipe.evaluate(split=split)["images"] for split in ("train", "all")] == [45, 75]
+
+
+def test_maps_resized_another_way_are_refused(pipeline):
+    for fit in ("pad", "crop"):
+        cnnpipe.load_images(train="train.npz", test="test.npz", size=(16, 12), fit=fit, output=f"{fit}.zarr")
+    cnnpipe.train("crop.zarr")
+    assert "--fit pad" in refused("evaluate", "--data", "pad.zarr")
+
+
+def test_features_learned_from_test_images_are_reported(pipeline):
+    cnnpipe.learn_features(cnnpipe.load_images("test.npz", output="all.zarr"), method="random", output="all-f.zarr")
+    assert "learned from 30 of the test images" in run("extract", "--features", "all-f.zarr").stderr
+    cnnpipe.learn_features(method="random", output="fair.zarr")
+    assert "Warning" not in run("extract", "--features", "fair.zarr").stderr
+
+
+def test_each_stale_input_is_reported_once(pipeline):
+    cnnpipe.load_images("train.npz")
+    assert run("evaluate").stderr.count("rerun convolve") == 1
+
+
+def test_one_file_in_another_range_is_named(pipeline):
+    image = read("images.zarr")[0]
+    save_picture("good.png", image)
+    tifffile.imwrite("dark.tif", image.astype(np.uint16) * 16)
+    assert "dark.tif has another value range" in refused("predict", "good.png", "dark.tif")
 
 
 def test_no_test_images():

@@ -8,6 +8,7 @@ import hdf5storage
 import numpy as np
 import pytest
 import scipy.io
+import xarray
 import zarr
 
 import cnnpipe
@@ -35,6 +36,46 @@ def test_the_exercises_mat_files(save):
 def test_class_names_in_a_cell_array(save):
     save("a.mat", {"images": IMAGES, "labels": LABELS + 1.0, "class_names": np.array(["cat", "hündin"], object)})
     assert column(cnnpipe.load_images("a.mat"), "label") == ["cat", "hündin"] * 5
+
+
+def cell(*values):
+    cells = np.empty((len(values), 1), object)
+    for index, value in enumerate(values):
+        cells[index, 0] = value
+    return cells
+
+
+@pytest.mark.parametrize("save", [scipy.io.savemat, save_73])
+@pytest.mark.parametrize(
+    "labels", [cell(*(LABELS + 1.0)), np.eye(2)[LABELS], np.eye(2)[LABELS].T], ids=["cells", "rows", "columns"]
+)
+def test_matlabs_other_types(save, labels):
+    save("a.mat", {"images": IMAGES > 99, "labels": labels, "notes": cell(cell("a", "b"), {"c": 1.0})})
+    np.testing.assert_array_equal(read(cnnpipe.load_images("a.mat")), 255 * (IMAGES > 99))
+    assert column("images.zarr", "label") == ["1", "2"] * 5
+
+
+@pytest.mark.parametrize("save", [scipy.io.savemat, save_73])
+@pytest.mark.parametrize(("images", "remedy"), [(cell(*IMAGES), "cat(4"), ({"data": IMAGES}, "save -struct")])
+def test_images_in_a_cell_or_a_struct(save, images, remedy):
+    save("a.mat", {"images": images, "labels": LABELS + 1.0})
+    assert remedy in refused("load-images", "a.mat")
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_store_from_xarray(zarr_format):
+    values, targets = noise(4, 4, 4, 4), [0.5, np.nan, 2.5, 1.0]
+    variables = {"images": (("image", "band", "y", "x"), values), "targets": ("image", targets)}
+    packing = {"targets": {"dtype": "i2", "_FillValue": -1, "scale_factor": 0.5}}
+    dataset = xarray.Dataset(variables, {"y": np.arange(4), "x": np.arange(4)})
+    dataset.to_zarr("a.zarr", zarr_format=zarr_format, encoding=packing, consolidated=False)
+    np.testing.assert_array_equal(read(cnnpipe.load_images("a.zarr")), values.transpose(0, 2, 3, 1))
+    np.testing.assert_array_equal(read("images.zarr", "target"), targets)
+
+
+def test_any_spelling_of_a_split():
+    np.savez("a.npz", XTraining=IMAGES[:6], YTraining=LABELS[:6], x_valid=IMAGES[6:], y_valid=LABELS[6:])
+    assert column(cnnpipe.load_images("a.npz"), "split") == ["train"] * 6 + ["test"] * 4
 
 
 def test_sampled_patches():

@@ -106,6 +106,83 @@ def test_tiff_bands(n_bands, dtype, settings):
     np.testing.assert_array_equal(loaded("a.tif")[0], bands)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_a_min_is_white_tiff(dtype):
+    grey = PICTURE[..., :1].astype(dtype) * (np.iinfo(dtype).max // 255)
+    tifffile.imwrite("a.tif", ~grey[..., 0], photometric="miniswhite")
+    np.testing.assert_array_equal(loaded("a.tif")[0], grey)
+
+
+def test_packed_bits_fill_their_type():
+    tifffile.imwrite("a.tif", X.astype(np.uint8) // 2, bitspersample=4)
+    np.testing.assert_array_equal(loaded("a.tif")[0, ..., 0], X // 2 * 17)
+
+
+def test_tiff_pages_written_one_by_one_after_a_thumbnail():
+    with tifffile.TiffWriter("a.tif") as file:
+        file.write(PICTURE[::4, ::4], subfiletype=1)
+        for band in np.moveaxis(PICTURE, 2, 0):
+            file.write(band)
+    np.testing.assert_array_equal(loaded("a.tif")[0], PICTURE)
+    tifffile.imwrite("b.tif", np.stack([PICTURE, PICTURE]))
+    assert "a stack of 2x24x32x3" in refused("load-images", "b.tif")
+
+
+def test_each_file_of_an_ome_set_is_its_own_image():
+    Path("set").mkdir()
+    planes = "".join(
+        f'<TiffData FirstT="{t}" PlaneCount="1"><UUID FileName="{t}.ome.tif">urn:uuid:{t}</UUID></TiffData>'
+        for t in range(2)
+    )
+    sizes = 'DimensionOrder="XYCZT" Type="uint8" SizeX="32" SizeY="24" SizeC="1" SizeZ="1" SizeT="2"'
+    for t in range(2):
+        description = f'<OME UUID="urn:uuid:{t}"><Image><Pixels {sizes}>{planes}</Pixels></Image></OME>'
+        tifffile.imwrite(f"set/{t}.ome.tif", PICTURE[..., t], metadata=None, description=description)
+    assert tifffile.imread("set/0.ome.tif").shape == (2, 24, 32)
+    np.testing.assert_array_equal(loaded("set")[..., 0], np.moveaxis(PICTURE, 2, 0)[:2])
+    Path("set/0.ome.tif").unlink()
+    np.testing.assert_array_equal(loaded("set")[0], PICTURE[..., 1:2])
+
+
+def test_infrared_beside_a_black_border_is_not_opacity():
+    bands = np.where(X[..., None] < 20, 0, noise(24, 32, 4) | 1).astype(np.uint8)
+    bands[0, -1] = 255
+    tifffile.imwrite("a.tif", bands, photometric="rgb")
+    np.testing.assert_array_equal(loaded("a.tif")[0], bands)
+
+
+def test_missing_values_that_are_declared_or_roughly_typed():
+    expected = np.where(X < 5, 18, X)[None, ..., None]
+    tifffile.imwrite("a.tif", np.where(X < 5, -9999, X).astype("f4"), extratags=[("GDAL_NODATA", "s", 0, "-9999")])
+    tifffile.imwrite("b.tif", np.where(X < 5, np.finfo("f4").min, X).astype("f4"))
+    np.testing.assert_array_equal(loaded("a.tif"), expected)
+    np.testing.assert_array_equal(loaded("b.tif", nodata=-3.40282e38), expected)
+
+
+def test_misnamed_files_and_broken_exif():
+    save_picture("a/png.tif", PICTURE, format="PNG")
+    save_picture("a/exif.png", PICTURE, exif=b"Exif\0\0broken bytes")
+    tifffile.imwrite("a/tiff.png", PICTURE[None])
+    np.testing.assert_array_equal(loaded("a"), [PICTURE] * 3)
+
+
+def test_depth_is_never_lost_or_mixed_silently():
+    Path("a.ppm").write_bytes(b"P6 32 24 65535\n" + PICTURE.astype(">u2").tobytes())
+    assert "more than 8 bits" in refused("load-images", "a.ppm")
+    save_picture("a/8.png", PICTURE)
+    tifffile.imwrite("a/12.tif", PICTURE.astype(np.uint16) * 16)
+    assert "another value range" in refused("load-images", "a")
+
+
+def test_splits_that_look_wrong_are_reported():
+    for path, picture in (("train/cat", PICTURE), ("train/dog", PICTURE[::-1]), ("test/cats", PICTURE)):
+        save_picture(f"a/{path}/0.png", picture)
+    message = run("load-images", "a").stderr
+    assert "only test images have the labels cats" in message
+    assert "such as a/test/cats/0.png, are copies of training images" in message
+    assert "--label-column" in refused("load-images", "a/train/cat", "--holdout", 0.2)
+
+
 def test_clutter_is_neither_image_nor_class():
     for path in ("a/cat/x.JPG", 'a/chien, "noir" 犬/é y.png', "a/__MACOSX/cat/x.png", "a/.ipynb_checkpoints/x.png"):
         save_picture(path, PICTURE)

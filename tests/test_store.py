@@ -80,6 +80,11 @@ def test_a_rerun_mends_damage_and_refreshes_the_date():
         assert Path("convolved.zarr").stat().st_mtime > time.time() - 3600
 
 
+@pytest.mark.parametrize("name", ["-", "report.json"])
+def test_an_output_named_like_a_file_is_refused(name):
+    assert "writes a Zarr folder" in refused("evaluate", "-o", name)
+
+
 def test_only_an_artifact_of_the_same_stage_is_replaced():
     Path("notes").mkdir()
     Path("notes/a.txt").write_text("mine")

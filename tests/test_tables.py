@@ -79,6 +79,17 @@ def test_corrected_labels_need_no_new_extraction(pipeline):
     assert "no row of labels.csv matches" in refused("evaluate", "--labels", "labels.csv")
 
 
+def test_a_label_table_says_what_it_changes(pipeline):
+    assert "No such file" in refused("train", "--labels", "fixes.csv")
+    Path("fixes.csv").write_text("id,label,group\ntrain.npz:0,bea,g\ntest.npz:0,ant,g\n")
+    message = run("train", "--labels", "fixes.csv").stderr
+    assert "changes 1 labels, and adds the classes bea" in message
+    assert "such as 'g', have both training and test images" in message
+    assert "has changed" not in run("evaluate").stderr
+    Path("fixes.csv").write_text("id,label\ntrain.npz:0,bee\n")
+    assert "fixes.csv has changed since model.zarr was trained" in run("evaluate").stderr
+
+
 def test_labels_reach_unlabeled_images_and_mirrors():
     save_class_folders("more", noise(4, 4, 4, 3), "xxyy")
     cnnpipe.load_images(train="more", unlabeled="set/img", flip=True)

@@ -8,10 +8,10 @@ import numpy as np
 
 from cnnpipe.core.regions import Array
 from cnnpipe.errors import CnnpipeError
-from cnnpipe.formats.entries import Entry, Reading, clean_label, clean_split
+from cnnpipe.formats.entries import SPLIT_NAMES, Entry, Reading, Variable, clean_label, clean_split
 from cnnpipe.formats.feature_files import square_patch
 from cnnpipe.formats.stacks import choose_layout, stack_entries
-from cnnpipe.formats.variables import Variable, open_variables
+from cnnpipe.formats.variables import open_variables
 
 
 def read_arrays(path: Path, options: Reading) -> list[Entry]:
@@ -19,12 +19,10 @@ def read_arrays(path: Path, options: Reading) -> list[Entry]:
     if "patches" in variables and len(variables["patches"].shape) == 2:
         return _sampled_patches(variables["patches"])
     large = {name: variable for name, variable in variables.items() if len(variable.shape) >= 2}
-    stacks = {
-        split: images
-        for split in ("train", "test", "val", "unlabeled", "")
-        if (images := _find(large, split, "images", "x", "data"))
-    }
+    stacks = {split: images for split in (*SPLIT_NAMES, "") if (images := _find(large, split, "images", "x", "data"))}
     if not stacks:
+        if unusable := _find(variables, "", "images", "trainimages", "testimages", "data"):
+            unusable.read()  # A cell array or a struct says what is wrong with it.
         lone = [variable for variable in variables.values() if len(variable.shape) >= 3 or len(variables) == 1]
         if len(lone) != 1 or "labels" in lone[0].name.lower():
             raise CnnpipeError(
@@ -56,7 +54,11 @@ def _labelled(
         "group": _find(variables, split, "groups", "group"),
         "split": _find(variables, split, "splits", "split"),
     }
-    columns = {role: _column(variable) for role, variable in found.items() if variable and variable is not images}
+    columns = {
+        role: _column(variable, role, int(is_mat))
+        for role, variable in found.items()
+        if variable and variable is not images
+    }
     if is_mat and options.wants_labels and split in ("train", "test") and not columns.keys() & {"label", "target"}:
         raise CnnpipeError(f"{path} has {images.name} and no variable {split}Labels; save the two together")
     if len({len(values) for values in columns.values()}) > 1:
@@ -73,7 +75,7 @@ def _labelled(
     labels = columns.get("label")
     if labels is not None and labels.dtype.kind == "f" and np.any(np.nan_to_num(labels) % 1):
         columns["target"] = columns.pop("label")
-    fields: dict[str, list[str] | list[float]] = {"split": [split] * len(entries)}
+    fields: dict[str, list[str] | list[float]] = {"split": [SPLIT_NAMES.get(split, "")] * len(entries)}
     if "label" in columns:
         fields["label"] = _named(columns["label"], _find(variables, "", "classnames", "classes"), int(is_mat))
     elif "target" in columns:
@@ -88,12 +90,14 @@ def _labelled(
     return [entry._replace(**dict(zip(fields, values, strict=True))) for entry, *values in rows]
 
 
-def _column(variable: Variable) -> Array:
+def _column(variable: Variable, role: str, first_class: int) -> Array:
     values = variable.read()
     if values.size == max(values.shape, default=1):
         return values.ravel()
-    if values.ndim == 2 and values.dtype.kind in "buif" and np.all((values == 1).sum(axis=1) == 1):
-        return np.asarray(values.argmax(axis=1))
+    if role == "label" and values.ndim == 2 and values.dtype.kind in "buif":
+        for axis in (1, 0):  # One-hot rows, or MATLAB's one-hot columns.
+            if np.all((values == 1).sum(axis) == 1):
+                return np.asarray(values.argmax(axis) + first_class)
     raise CnnpipeError(f"'{variable.name}' in {variable.path} must have one value an image, not shape {values.shape}")
 
 

@@ -13,9 +13,8 @@ import numpy as np
 from cnnpipe.core.regions import Array, Shape
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.arrays import name_classes
-from cnnpipe.formats.entries import Entry, reading
+from cnnpipe.formats.entries import Entry, Variable, reading
 from cnnpipe.formats.stacks import stack_entries
-from cnnpipe.formats.variables import Variable
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _MOST_GZIP_RATIO = 1032

@@ -1,6 +1,5 @@
 """Brings decoded images to one size, channel count and type."""
 
-import math
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from cnnpipe.core.ranges import full_scale
 from cnnpipe.core.regions import Array, Size
 from cnnpipe.formats.entries import BadImageError, Entry
+from cnnpipe.formats.pixels import fill_missing, rounded
 
 Fit: TypeAlias = Literal["crop", "pad", "stretch"]
 
@@ -31,30 +31,13 @@ def prepare(entry: Entry, size: Size | None, fit: Fit, nodata: float | None) -> 
         )
         pixels = pixels.astype(wide_enough, copy=False)
     if nodata is not None:
-        pixels = _fill_missing(pixels, nodata, entry.id)
+        pixels = fill_missing(pixels, nodata, entry.id)
     if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
         raise BadImageError(f"{entry.id} has NaN or infinite pixels (--nodata nan fills NaN in)")
     if size is None or pixels.shape[:2] == size:
         return Prepared(pixels)
     resized, cut = _fitted(pixels, size, fit)
     return Prepared(resized, True, cut)
-
-
-def _fill_missing(pixels: Array, nodata: float, name: str) -> Array:
-    with np.errstate(over="ignore"):
-        missing = np.isnan(pixels) if math.isnan(nodata) else pixels == nodata
-    if not missing.any():
-        return pixels
-    if missing.all(axis=(0, 1)).any():
-        raise BadImageError(f"{name} has a band in which every pixel is --nodata {nodata:g}")
-    means = pixels.mean(axis=(0, 1), where=~missing, dtype=np.float64)
-    return np.where(missing, _rounded(means, pixels.dtype), pixels)
-
-
-def _rounded(values: Array, dtype: np.dtype[Any]) -> Array:
-    if dtype.kind != "f":
-        values = np.clip(np.rint(values, dtype=np.float64), np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return values.astype(dtype)
 
 
 def _fitted(pixels: Array, size: Size, fit: Fit) -> tuple[Array, float]:
@@ -81,7 +64,7 @@ def _resized(pixels: Array, size: Size) -> Array:
     if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
         return bicubic(pixels)
     plane_type = np.uint8 if pixels.dtype == np.uint8 else np.float32
-    return _rounded(np.stack([bicubic(band.astype(plane_type)) for band in np.moveaxis(pixels, 2, 0)], 2), pixels.dtype)
+    return rounded(np.stack([bicubic(band.astype(plane_type)) for band in np.moveaxis(pixels, 2, 0)], 2), pixels.dtype)
 
 
 def common_dtype(first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any] | None:
@@ -99,4 +82,4 @@ def converted(pixels: Array, dtype: np.dtype[Any]) -> Array:
     """The same brightness in a type from `common_dtype`."""
     if pixels.dtype == dtype:
         return pixels
-    return _rounded(pixels * (full_scale(dtype) / full_scale(pixels.dtype)), dtype)
+    return rounded(pixels * (full_scale(dtype) / full_scale(pixels.dtype)), dtype)

@@ -7,9 +7,12 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from cnnpipe.core.regions import Array, describe
+import numpy as np
+
+from cnnpipe.core.regions import Array, Shape, describe
 from cnnpipe.errors import CnnpipeError
 
 MOST_PIXELS = 178_000_000  # Just under Pillow's own limit.
@@ -48,6 +51,27 @@ class Entry(NamedTuple):
     @property
     def is_labelled(self) -> bool:
         return bool(self.label) or not math.isnan(self.target)
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A named array in a file, read when it is asked for."""
+
+    path: Path
+    name: str
+    shape: Shape
+    select: Callable[[tuple[slice, ...]], Any]
+    chunks: Shape | None = None
+    dimensions: tuple[str | None, ...] = ()
+    nodata: float | None = None  # What the file says marks a missing value.
+
+    @classmethod
+    def of(cls, path: Path, name: str, values: Array) -> "Variable":
+        return cls(path, name, values.shape, values.__getitem__)
+
+    def read(self, region: tuple[slice, ...] | None = None) -> Array:
+        with reading(f"'{self.name}' in {self.path}", "an array"):
+            return np.asarray(self.select(region or (slice(None),) * len(self.shape)))
 
 
 @dataclass

@@ -13,7 +13,8 @@ import numpy as np
 from cnnpipe.core.features import Features
 from cnnpipe.core.regions import Array, Size, describe
 from cnnpipe.errors import CnnpipeError, about
-from cnnpipe.formats.variables import Variable, open_variables
+from cnnpipe.formats.entries import Variable
+from cnnpipe.formats.variables import open_variables
 
 Order: TypeAlias = Literal["column-major", "row-major"]
 

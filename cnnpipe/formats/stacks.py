@@ -7,8 +7,8 @@ import numpy as np
 
 from cnnpipe.core.regions import Array, Shape, describe
 from cnnpipe.errors import CnnpipeError
-from cnnpipe.formats.entries import Entry, require_sane_size
-from cnnpipe.formats.variables import Variable
+from cnnpipe.formats.entries import Entry, Variable, require_sane_size
+from cnnpipe.formats.pixels import fill_missing
 
 # n: image, h: row, w: column, c: channel
 _LAYOUTS = {4: ("nhwc", "nchw", "hwcn"), 3: ("nhw", "hwn", "hwc"), 2: ("nw", "hw")}
@@ -69,6 +69,6 @@ def stack_entries(variable: Variable, layout: str, prefix: str) -> list[Entry]:
 
     def read(index: int) -> Array:
         image: Array = read_slab(index // slab * slab)[index % slab]
-        return image
+        return image if variable.nodata is None else fill_missing(image, variable.nodata, f"{prefix}:{index}")
 
     return [Entry(f"{prefix}:{index}", read, index) for index in range(n_images)]

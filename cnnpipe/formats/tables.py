@@ -70,8 +70,9 @@ def _plain(name: str) -> str:
 
 def _find_header(path: Path, key_names: tuple[str, ...]) -> tuple[str, list[str], list[tuple[int, list[str]]]]:
     """The separator is the one under which some row names the key column. Rows above it are a title."""
-    with reading(path, "UTF-8 text (in a spreadsheet, save it as CSV UTF-8)"):
+    with reading(path, "a table"):
         content = path.read_bytes()
+    with reading(path, "UTF-8 text (in a spreadsheet, save it as CSV UTF-8)"):
         text = content.decode(json.detect_encoding(content))
     for delimiter in _DELIMITERS:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
@@ -93,7 +94,7 @@ def _find_header(path: Path, key_names: tuple[str, ...]) -> tuple[str, list[str]
             raise CnnpipeError(f"{path} has a header and no rows")
         return delimiter, header, lines
     raise CnnpipeError(
-        f"{path} has no column named {' or '.join(key_names)}; name it so (a manifest takes --path-column)"
+        f"{path} has no column named {' or '.join(key_names)}; name it so, or give load-images --path-column"
     )
 
 

@@ -1,33 +1,16 @@
 """Named arrays from MAT, .npz, .npy and Zarr files. Large ones stay on disk where the format allows."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cnnpipe.core.regions import Array, Shape
 from cnnpipe.errors import CnnpipeError
-from cnnpipe.formats.entries import reading
+from cnnpipe.formats.entries import Variable, reading
+from cnnpipe.formats.mat_files import open_mat
 
 SUFFIXES = (".mat", ".npz", ".npy")
-_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-
-
-@dataclass(frozen=True)
-class Variable:
-    path: Path
-    name: str
-    shape: Shape
-    select: Callable[[tuple[slice, ...]], Any]
-    chunks: Shape | None = None
-    dimensions: tuple[str | None, ...] = ()
-
-    def read(self, region: tuple[slice, ...] | None = None) -> Array:
-        with reading(f"'{self.name}' in {self.path}", "an array"):
-            return np.asarray(self.select(region or (slice(None),) * len(self.shape)))
 
 
 def is_zarr(path: Path) -> bool:
@@ -37,13 +20,9 @@ def is_zarr(path: Path) -> bool:
 def open_variables(path: Path) -> dict[str, Variable]:
     """By name in lower case without underscores. A lone array goes by its file's name."""
     suffix = path.suffix.lower()
-    opener = _open_zarr if path.is_dir() else _open_mat if suffix == ".mat" else _open_numpy
+    opener = _open_zarr if path.is_dir() else open_mat if suffix == ".mat" else _open_numpy
     with reading(path, "a Zarr store" if path.is_dir() else f"a {suffix} file"):
         return {variable.name.lower().replace("_", ""): variable for variable in opener(path)}
-
-
-def _in_memory(path: Path, name: str, values: Array) -> Variable:
-    return Variable(path, name, values.shape, values.__getitem__)
 
 
 def _open_numpy(path: Path) -> list[Variable]:
@@ -54,7 +33,7 @@ def _open_numpy(path: Path) -> list[Variable]:
             # Mapping the file anew for each read keeps the pages already read out of this process's memory.
             return [Variable(path, path.stem, opened.shape, lambda region: np.array(load()[region]))]
         with opened:
-            return [_in_memory(path, name, np.asarray(opened[name])) for name in opened]
+            return [Variable.of(path, name, np.asarray(opened[name])) for name in opened]
     except ValueError as error:
         if "pickle" not in str(error) and "Python objects" not in str(error):
             raise
@@ -68,47 +47,16 @@ def _open_zarr(path: Path) -> list[Variable]:
 
     opened = zarr.open(path, mode="r")
     arrays = [(path.stem, opened)] if isinstance(opened, zarr.Array) else opened.arrays()
-    return [
-        Variable(path, name, a.shape, a.__getitem__, a.chunks, getattr(a.metadata, "dimension_names", None) or ())
-        for name, a in arrays
-    ]
+    return [_zarr_variable(path, name, array) for name, array in arrays]
 
 
-def _open_mat(path: Path) -> list[Variable]:
-    with path.open("rb") as file:
-        head = file.read(520)
-    if head.startswith((b"#", _HDF5_SIGNATURE)):
-        raise CnnpipeError(f"{path} is in Octave's own format, not a MAT file; in Octave, write it with save -v7")
-    if head[512:] == _HDF5_SIGNATURE:
-        return _open_mat_73(path)
-    import scipy.io
-
-    stored = scipy.io.loadmat(path, appendmat=False, mat_dtype=True, spmatrix=False)
-    arrays = {name: values for name, values in stored.items() if isinstance(values, np.ndarray)}
-    return [_in_memory(path, name, _unpack_cells(values)) for name, values in arrays.items()]
-
-
-def _unpack_cells(values: Array) -> Array:
-    return np.array(["".join(map(str, np.ravel(cell))) for cell in values.flat]) if values.dtype == object else values
-
-
-def _open_mat_73(path: Path) -> list[Variable]:
-    """An HDF5 file in which every array's axes are reversed."""
-    import h5py
-
-    def text(codes: Array) -> str:
-        return codes.astype("<u2").tobytes().decode("utf-16-le")
-
-    def variable(name: str, dataset: Any) -> Variable:
-        match dataset.attrs.get("MATLAB_class"):
-            case b"cell":
-                cells = (file[reference] for reference in dataset[()].flat)
-                texts = ["" if "MATLAB_empty" in cell.attrs else text(cell[()]) for cell in cells]
-                return _in_memory(path, name, np.array(texts))
-            case b"char":
-                return _in_memory(path, name, np.array([text(row) for row in dataset[()].T]))
-        chunks = dataset.chunks and dataset.chunks[::-1]
-        return Variable(path, name, dataset.shape[::-1], lambda region: dataset[region[::-1]].T, chunks)
-
-    file = h5py.File(path, "r", locking=False)
-    return [variable(name, item) for name, item in file.items() if isinstance(item, h5py.Dataset)]
+def _zarr_variable(path: Path, name: str, array: Any) -> Variable:
+    """Follows xarray, which names dimensions and marks missing integers differently in Zarr's two formats."""
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS", ())
+    # Zero is Zarr's own default, and says nothing.
+    marker = array.fill_value or None if "_ARRAY_DIMENSIONS" in array.attrs else array.attrs.get("_FillValue")
+    nodata = None if marker is None or array.dtype.kind not in "iu" else float(marker)
+    if array.ndim > 1 or (nodata is None and not {"scale_factor", "add_offset"} & set(array.attrs)):
+        return Variable(path, name, array.shape, array.__getitem__, array.chunks, tuple(names), nodata)
+    values = np.where(array[...] == nodata, np.nan, array[...])
+    return Variable.of(path, name, values * array.attrs.get("scale_factor", 1) + array.attrs.get("add_offset", 0))

@@ -1,7 +1,8 @@
 """The same blocks on a dask.distributed cluster that shares the file system."""
 
+import pkgutil
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cnnpipe.errors import CnnpipeError, missing_extra
 from cnnpipe.running.progress import log
@@ -23,10 +24,16 @@ def map_on_cluster(
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise CnnpipeError(f"no Dask scheduler answers at {address} ({error}); check the address") from error
+    name = f"{function.__module__}:{function.__name__}"
+
+    def fill_block(*arguments: object) -> Any:
+        """Travels by value, so that the scheduler needs no cnnpipe and a worker without it can say so."""
+        return pkgutil.resolve_name(name)(*arguments)
+
     with client:
         if not client.nthreads():
             log.info(f"Waiting for workers to join {address}.")
-        futures = client.map(function, [folder] * len(numbers), numbers, pure=False)
+        futures = client.map(fill_block, [folder] * len(numbers), numbers, pure=False)
         try:
             for future in distributed.as_completed(futures, loop=client.loop):
                 yield future.result()

@@ -31,7 +31,9 @@ def _slurm(name: str) -> int | None:
 
 def available_threads() -> int:
     affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = [math.ceil(int(quota) / int(period)) for quota, period in _cgroup_values("", "cpu.max") if quota != "max"]
+    version_1 = zip(_cgroup_values("cpu", "cpu.cfs_quota_us"), _cgroup_values("cpu", "cpu.cfs_period_us"), strict=False)
+    shares = [*_cgroup_values("", "cpu.max"), *(quota + period for quota, period in version_1)]
+    quotas = [math.ceil(int(quota) / int(period)) for quota, period in shares if quota.isdecimal()]
     return min(affinity, _slurm("SLURM_CPUS_PER_TASK") or affinity, *quotas)
 
 

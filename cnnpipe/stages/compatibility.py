@@ -1,11 +1,16 @@
-"""Refusals of inputs that would give numbers, but meaningless ones."""
+"""Refuses inputs that would give meaningless numbers, and warns of those that would give flattering ones."""
 
 import math
+from collections.abc import Mapping
+
+import numpy as np
 
 from cnnpipe.core.ranges import PLAINLY_DIFFERENT, Peaks
+from cnnpipe.core.regions import Array
 from cnnpipe.errors import CnnpipeError
+from cnnpipe.running.progress import log
 from cnnpipe.store.features import FeaturesArtifact
-from cnnpipe.store.maps import MapsArtifact
+from cnnpipe.store.maps import FLAT_IMAGE, MapsArtifact
 from cnnpipe.store.models import ModelArtifact
 from cnnpipe.store.recipe import Loading
 
@@ -52,6 +57,22 @@ def require_features_fit(features: FeaturesArtifact, maps: MapsArtifact) -> None
         require_range(Peaks(*maps.attributes["peaks"]), suited, maps.path, features.path, darkest)
 
 
+def warn_of_shared_groups(columns: Mapping[str, Array]) -> None:
+    groups, splits = columns["group"], columns["split"]
+    if shared := set(groups[splits == "train"]) & set(groups[splits == "test"]):
+        log.warning(f"{len(shared):,} groups, such as '{min(shared)}', have both training and test images")
+
+
+def warn_of_seen_test_images(features: FeaturesArtifact, maps: MapsArtifact) -> None:
+    if "learned_from" in features:
+        tested = maps["pixel_hash"][maps["split"] == "test"]
+        if n_seen := np.count_nonzero(np.isin(tested[tested != FLAT_IMAGE], features["learned_from"])):
+            log.warning(
+                f"{features.path} was learned from {n_seen:,} of the test images in {maps.path}, which may flatter "
+                "the score; rerun learn-features on these maps"
+            )
+
+
 def require_model_fits(model: ModelArtifact, inputs: list[MapsArtifact]) -> None:
     if len(inputs) != len(model.recipes):
         raise CnnpipeError(
@@ -60,9 +81,15 @@ def require_model_fits(model: ModelArtifact, inputs: list[MapsArtifact]) -> None
         )
     for maps, recipe in zip(inputs, model.recipes, strict=True):
         if maps.recipe.hash != recipe.hash or maps.recipe.loading.shape != recipe.loading.shape:
+            remedy = "use the same size, features and pooling" if maps.recipe.steps else "run extract on it first"
             raise CnnpipeError(
                 f"{maps.path} does not fit {model.path}: it has [{'; '.join(maps.recipe.describe())}], and the "
-                f"model needs [{'; '.join(recipe.describe())}]; use the same size, features and pooling"
+                f"model needs [{'; '.join(recipe.describe())}]; {remedy}"
+            )
+        if maps.recipe.loading.fit not in (None, recipe.loading.fit) and recipe.loading.fit:
+            raise CnnpipeError(
+                f"the images of {maps.path} were resized with --fit {maps.recipe.loading.fit}, and those of "
+                f"{model.path} with --fit {recipe.loading.fit}; load them as the training images were"
             )
         peaks = Peaks(*maps.attributes["peaks"])
         require_trained_range(peaks, maps.recipe.loading.dtype, recipe.loading, maps.path, model.path)

@@ -8,22 +8,27 @@ from pathlib import Path
 
 import numpy as np
 
+from cnnpipe.core.linear.metrics import natural_order
 from cnnpipe.core.regions import Array, spans
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.entries import require_distinct_spellings
 from cnnpipe.formats.tables import Row, read_table
 from cnnpipe.running.progress import log
 from cnnpipe.stages.arguments import PathLike
+from cnnpipe.stages.compatibility import warn_of_shared_groups
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.maps import MIRROR_SUFFIX, MapsArtifact
 from cnnpipe.store.models import input_role
 
 
 class Dataset:
-    def __init__(self, paths: Sequence[PathLike], labels: PathLike | None = None) -> None:
+    def __init__(self, paths: Sequence[PathLike], labels: PathLike | None = None, reported: Sequence[str] = ()) -> None:
+        """`reported` holds the out-of-date warnings that the caller has given already."""
         if not paths:
             raise CnnpipeError("there are no maps to read; give at least one")
-        self.inputs = [MapsArtifact.as_input(path) for path in paths]
+        self.inputs = [MapsArtifact(path) for path in paths]
+        for message in sorted({message for maps in self.inputs for message in maps.stale_inputs()} - set(reported)):
+            log.warning(message)
         self.name = self.inputs[0].path
         self.columns = {"target": np.full(len(self.inputs[0]), np.nan)} | self.inputs[0].columns()
         for other in self.inputs[1:]:
@@ -68,6 +73,7 @@ class Dataset:
         rows = read_table(path, ("path", "id"), {})
         if rows[0].label is None and rows[0].target is None:
             raise CnnpipeError(f"{path} has no column named label or target; add one")
+        old_labels = self.columns["label"]
         columns = self.columns = {name: values.copy() for name, values in self.columns.items()}
         if rows[0].label is None:
             columns["label"][:] = ""
@@ -85,6 +91,11 @@ class Dataset:
         if np.any((columns["split"] == "test") & (self.inputs[0]["split"] == "unlabeled")):
             log.warning(f"{path} tests on images that were loaded as unlabeled, which features may have learned from")
         require_distinct_spellings(set(columns["label"]))
+        warn_of_shared_groups(columns)
+        if rows[0].label is not None:
+            added = natural_order(set(columns["label"]) - set(old_labels) - {""})
+            new_classes = f", and adds the classes {', '.join(added)}" if added else ""
+            log.info(f"{path} changes {np.count_nonzero(columns['label'] != old_labels):,} labels{new_classes}.")
 
     def _move(self, images: list[int], split: str, row: Row, path: Path) -> None:
         if self.columns["split"][images[0]] not in ("unlabeled", split):

@@ -15,10 +15,9 @@ from cnnpipe.core.regions import Array, Size, describe
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.conforming import Fit, Prepared, common_dtype, converted, prepare
 from cnnpipe.formats.entries import BadImageError, Entry
+from cnnpipe.store.maps import FLAT_IMAGE
 
-FLAT_IMAGE = 0  # The pixel hash of a blank image, which is no evidence of having been seen before.
-
-FACTS = np.dtype([("index", np.intp), ("hash", np.uint64), ("peak", float), ("cut", float), ("is_float", bool)])
+FACTS = np.dtype([("index", np.intp), ("hash", np.uint64), ("peak", float), ("cut", float), ("type", "U1")])
 
 
 class Format(NamedTuple):
@@ -75,7 +74,7 @@ class Decoder:
 
     def batch(self, entries: Sequence[Entry], target: Format, mirrored: bool, span: slice) -> Batch:
         pixels = np.empty((span.stop - span.start, *target.shape), target.dtype)
-        records: list[tuple[int, int, float, float, bool]] = []
+        records: list[tuple[int, int, float, float, str]] = []
         skipped: list[str] = []
         for index in range(span.start, span.stop):
             if decoded := self.one(entries[index], skipped):
@@ -83,7 +82,7 @@ class Decoder:
                 if image.shape != target.shape or image.dtype != target.dtype:
                     _require_holds(target, image, entries[index].id)
                 pixels[len(records)] = converted(image, target.dtype)
-                records.append((index, _pixel_hash(image), 0, decoded.cut, image.dtype.kind == "f"))
+                records.append((index, _pixel_hash(image), 0, decoded.cut, image.dtype.char))
         pixels, facts = pixels[: len(records)], np.array(records, FACTS)
         facts["peak"] = image_peaks(pixels) if records else 0
         return Batch(pixels, facts, skipped)

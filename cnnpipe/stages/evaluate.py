@@ -12,8 +12,9 @@ from cnnpipe.running.threads import limited_threads
 from cnnpipe.stages.arguments import PathLike, as_paths, one_of
 from cnnpipe.stages.compatibility import require_model_fits
 from cnnpipe.stages.dataset import Dataset
-from cnnpipe.stages.decoding import FLAT_IMAGE
 from cnnpipe.store.draft import Draft
+from cnnpipe.store.manifest import hash_of
+from cnnpipe.store.maps import FLAT_IMAGE
 from cnnpipe.store.models import ModelArtifact, input_role
 
 
@@ -32,7 +33,8 @@ def evaluate(
     Without `data`, it reads the maps and the label table that the model was trained from.
     """
     trained = ModelArtifact.as_input(model)
-    dataset = Dataset(as_paths(data), labels) if data else _training_data(trained, labels)
+    paths, labels = (as_paths(data), labels) if data else _training_data(trained, labels)
+    dataset = Dataset(paths, labels, reported=trained.stale_inputs())
     require_model_fits(trained, dataset.inputs)
     chosen = _choose(dataset, trained, one_of(split, ("test", "train", "all"), "--split"), skip_seen)
     draft = Draft(output, "evaluate", {"model": trained} | dataset.by_role, [Path(labels)] if labels else [])
@@ -57,14 +59,16 @@ def evaluate(
     return report
 
 
-def _training_data(trained: ModelArtifact, labels: PathLike | None) -> Dataset:
+def _training_data(trained: ModelArtifact, labels: PathLike | None) -> tuple[Sequence[PathLike], PathLike | None]:
     paths = [trained.input_path(input_role(position)) for position in range(len(trained.recipes))]
     if gone := [path for path in paths if not path.exists()]:
-        raise CnnpipeError(f"{trained.path} was trained from {gone[0]}, which is gone; name the maps with --data")
+        raise CnnpipeError(f"the maps of {trained.path} are not at {gone[0]}; name them with --data")
     if labels is None and (table := trained.attributes["parameters"]["labels"]):
         labels = trained.path.resolve().parent / table
         log.info(f"Using the labels in {table}, as train did.")
-    return Dataset(paths, labels)
+        if labels.is_file() and hash_of(labels.read_bytes()) != trained.attributes["parameters"]["labels_hash"]:
+            log.warning(f"{table} has changed since {trained.path} was trained; rerun train if training labels did")
+    return paths, labels
 
 
 def _choose(dataset: Dataset, trained: ModelArtifact, split: str, skip_seen: bool) -> Array:

@@ -192,6 +192,8 @@ class _Run:
 
 @functools.lru_cache(maxsize=1)
 def _open_remotely(folder: str) -> tuple[Workspace, Job]:
+    if not Path(folder).exists():
+        raise CnnpipeError(f"a worker cannot see {folder}; the workers need the files at the same paths")
     workspace, stored = Workspace.read(Path(folder))
     return workspace, Job.from_json(stored)
 

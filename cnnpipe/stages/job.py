@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import cnnpipe
 from cnnpipe.core import budget
@@ -14,7 +15,7 @@ from cnnpipe.core.layer import Layer
 from cnnpipe.core.pooling import Operation, Pooling
 from cnnpipe.errors import CnnpipeError, UsageError, about
 from cnnpipe.stages.arguments import PathLike, SizeLike, as_amount, as_count, as_size, one_of
-from cnnpipe.stages.compatibility import require_features_fit
+from cnnpipe.stages.compatibility import require_features_fit, warn_of_seen_test_images
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.features import FeaturesArtifact
 from cnnpipe.store.layout import Layout
@@ -23,14 +24,15 @@ from cnnpipe.store.maps import DIMENSIONS, MapsArtifact
 from cnnpipe.store.workspace import Workspace
 
 _DEFAULT_GRID = 3
+_DTYPES = ("float32", "float16", "float64")
 
 
-def convolution_parameters(padding: Padding, stride: SizeLike, batch: int | None, dtype: str) -> dict[str, Any]:
+def convolution_parameters(padding: Padding, stride: SizeLike, batch: int | None, dtype: DTypeLike) -> dict[str, Any]:
     return {
         "padding": one_of(padding, get_args(Padding), "--padding"),
         "stride": as_size(stride, "--stride"),
         "batch": None if batch is None else as_count(batch, "--batch"),
-        "dtype": one_of(dtype, ("float32", "float16", "float64"), "--dtype"),
+        "dtype": one_of(dtype if isinstance(dtype, str) else np.dtype(dtype).name, _DTYPES, "--dtype"),
     }
 
 
@@ -74,7 +76,10 @@ class Job:
     @classmethod
     def open(cls, maps: PathLike, features: PathLike | None, parameters: dict[str, Any]) -> "Job":
         opened = MapsArtifact.as_input(maps)
-        return cls(opened, None if features is None else FeaturesArtifact.as_input(features), parameters)
+        job = cls(opened, None if features is None else FeaturesArtifact.as_input(features), parameters)
+        if job.features is not None:
+            warn_of_seen_test_images(job.features, opened)
+        return job
 
     def _make_layer(self, convolution: Convolution | None) -> Layer:
         rows, columns, _ = shape = self.maps.image_shape

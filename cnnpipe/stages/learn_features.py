@@ -81,6 +81,7 @@ def learn_features(
         with about(source.path):
             sample = _sample(source, settings, rng)
             features, results = _learn(sample, settings, rng, parallel_map)
+        draft.put("learned_from", np.unique(source["pixel_hash"][source["split"] != "test"]), "image")
         peaks = Peaks(*source.recipe.loading.peaks)
         return publish_features(draft, features, settings, peaks, source.recipe.filter_hashes, **results)
 

@@ -18,11 +18,11 @@ from cnnpipe.running.progress import log, track
 from cnnpipe.running.threads import limited_threads, map_on_processes
 from cnnpipe.stages import selection
 from cnnpipe.stages.arguments import PathLike, SizeLike, as_amount, as_count, as_size, one_of
-from cnnpipe.stages.compatibility import require_range
-from cnnpipe.stages.decoding import FACTS, FLAT_IMAGE, Decoder, Format, NeedsWiderFormat, quiet_decoders
+from cnnpipe.stages.compatibility import require_range, warn_of_shared_groups
+from cnnpipe.stages.decoding import FACTS, Decoder, Format, NeedsWiderFormat, quiet_decoders
 from cnnpipe.store.appending import Appender
 from cnnpipe.store.draft import Draft
-from cnnpipe.store.maps import MIRROR_SUFFIX, publish_maps
+from cnnpipe.store.maps import FLAT_IMAGE, MIRROR_SUFFIX, publish_maps
 from cnnpipe.store.recipe import Loading, Recipe
 
 
@@ -81,8 +81,10 @@ def load_images(
         _require_one_range(loaded)
         recipe = Recipe(loaded.loading(decoder))
         parameters = {"size": decoder.size, "fit": fit, "holdout": holdout, "seed": seed, "flip": flip}
-        path = publish_maps(draft, loaded.columns(), recipe, parameters, peaks=loaded.peaks())
+        columns = loaded.columns()
+        path = publish_maps(draft, columns, recipe, parameters, peaks=loaded.peaks())
     _summarize(loaded, options)
+    _warn_about_splits(columns)
     return path
 
 
@@ -166,9 +168,11 @@ class _Loader:
 
 
 def _require_one_range(loaded: _Loaded) -> None:
-    """Floats carry no scale, so 0..255 can sit beside 0..1 unnoticed."""
-    is_float = loaded.facts["is_float"]
-    for some in (is_float, loaded.where("test")) if is_float.any() else ():
+    """Floats of 0..255, or 12 bits in 16-bit files, could sit beside 0..1 unnoticed."""
+    types = loaded.facts["type"]
+    for some in [types == kind for kind in np.unique(types)] + [loaded.where("test")] * (
+        loaded.format.dtype.kind == "f"
+    ):
         one, other = (loaded.entries[int(part.argmax())].id for part in (some, ~some))
         require_range(loaded.peaks(some), loaded.peaks(~some), one, other)
 
@@ -191,8 +195,15 @@ def _summarize(loaded: _Loaded, options: Reading) -> None:
         log.warning(f"skipped: {reason}")
     if len(blank := np.flatnonzero(loaded.facts["hash"] == FLAT_IMAGE)):
         log.info(f"{len(blank):,} images are one flat colour, such as {entries[blank[0]].id}.")
-    groups = {split: {e.group for e in entries if e.split == split and e.group} for split in ("train", "test")}
-    if shared := groups["train"] & groups["test"]:
-        log.warning(f"{len(shared):,} groups, such as '{min(shared)}', have both training and test images")
-    if not loaded.where("test").any():
-        log.warning("there is no test split, which evaluate needs; add --holdout 0.2 or --test SOURCE")
+
+
+def _warn_about_splits(columns: dict[str, Array]) -> None:
+    is_train, is_test, hashes = columns["split"] == "train", columns["split"] == "test", columns["pixel_hash"]
+    warn_of_shared_groups(columns)
+    if not is_test.any():
+        remedy = "add --holdout 0.2 or --test SOURCE" if is_train.any() else selection.LABEL_SOURCES
+        log.warning(f"there is no test split, which evaluate needs; {remedy}")
+    if is_train.any() and (untrained := set(columns["label"][is_test]) - set(columns["label"][is_train]) - {""}):
+        log.warning(f"only test images have the labels {', '.join(natural_order(untrained))}")
+    if len(copies := columns["id"][is_test & (hashes != FLAT_IMAGE) & np.isin(hashes, hashes[is_train])]):
+        log.warning(f"{len(copies):,} test images, such as {copies[0]}, are copies of training images")

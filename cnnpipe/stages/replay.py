@@ -60,20 +60,22 @@ class Replay:
         return loaded.ids, self._trained.model.scores(np.hstack(parts))
 
     def _load(self, entries: list[Entry]) -> _Loaded:
-        ids, dtypes, first = list[str](), set[str](), self._loadings[0]
+        ids, dtypes, first = list[str](), list[str](), self._loadings[0]
         pixels = {loading: np.empty((len(entries), *loading.shape)) for loading in self._loadings}
         for entry in entries:
             for loading in self._loadings:
                 if (image := self._decode(entry, loading)) is None:
                     break
                 pixels[loading][len(ids)] = image * np.float64(1 / _full_scale(image, loading))
-                dtypes.add(image.dtype.name)
+                dtype = image.dtype.name
             else:
+                dtypes.append(dtype)
                 ids.append(entry.id)
         pixels = {loading: values[: len(ids)] for loading, values in pixels.items()}
-        has_same_integers = dtypes == {first.dtype} and first.dtype in ("uint8", "uint16")
-        if ids and not has_same_integers:
-            require_trained_range(Peaks.of(image_peaks(pixels[first])), max(dtypes), first, ids[0], self._trained.path)
+        # Integers of the training images' type have their scale too.
+        for dtype in sorted(set(dtypes) - ({first.dtype} & {"uint8", "uint16"})):
+            peaks = Peaks.of(image_peaks(pixels[first])[np.array(dtypes) == dtype])
+            require_trained_range(peaks, dtype, first, ids[dtypes.index(dtype)], self._trained.path)
         return _Loaded(ids, pixels)
 
     def _decode(self, entry: Entry, loading: Loading) -> Array | None:

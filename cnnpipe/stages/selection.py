@@ -16,8 +16,10 @@ from cnnpipe.formats.entries import Entry, Reading, require_distinct_spellings
 from cnnpipe.formats.sources import read_source
 from cnnpipe.formats.stacks import is_layout
 from cnnpipe.running.progress import log
-from cnnpipe.stages.decoding import FLAT_IMAGE
 from cnnpipe.store.manifest import peek
+from cnnpipe.store.maps import FLAT_IMAGE
+
+LABEL_SOURCES = "labels come from class folders, or from a column named label or by --label-column"
 
 
 def reading_options(layout: str | None, *, wants_labels: bool, **columns: str | None) -> Reading:
@@ -27,8 +29,9 @@ def reading_options(layout: str | None, *, wants_labels: bool, **columns: str | 
 
 
 def list_images(path: Path, options: Reading) -> list[Entry]:
-    if peek(path):
-        raise CnnpipeError(f"{path} is already a cnnpipe artifact, not raw images; give it to a later stage")
+    if attributes := peek(path):
+        remedy = "predict takes it as --model" if attributes.get("kind") == "model" else "give it to a later stage"
+        raise CnnpipeError(f"{path} is already a cnnpipe artifact, not raw images; {remedy}")
     return read_source(path, options)
 
 
@@ -101,10 +104,11 @@ def with_holdout(entries: list[Entry], pixel_hashes: Array, fraction: float, see
     """Identical images stay on one side, like a group."""
     at = [index for index, entry in enumerate(entries) if entry.split == "train"]
     held = np.zeros(len(entries), bool)
-    if at:
-        copies = number_in_order(-i if pixel_hashes[i] == FLAT_IMAGE else int(pixel_hashes[i]) for i in at)
-        groups = merge_groups(number_in_order(entries[index].group or index for index in at), copies)
-        held[at] = hold_out(number_in_order(entries[index].label for index in at), groups, fraction, seed)
+    if not at:
+        raise CnnpipeError(f"--holdout needs labelled images; {LABEL_SOURCES}")
+    copies = number_in_order(-i if pixel_hashes[i] == FLAT_IMAGE else int(pixel_hashes[i]) for i in at)
+    groups = merge_groups(number_in_order(entries[index].group or index for index in at), copies)
+    held[at] = hold_out(number_in_order(entries[index].label for index in at), groups, fraction, seed)
     if not held.any():
         raise CnnpipeError("--holdout needs a class with at least two labelled images, in different groups")
     return [entry._replace(split="test") if is_held else entry for entry, is_held in zip(entries, held, strict=True)]

@@ -22,6 +22,7 @@ from cnnpipe.running.threads import limited_threads
 from cnnpipe.stages.arguments import PathLike, as_amount, as_count, as_paths, one_of
 from cnnpipe.stages.dataset import Dataset
 from cnnpipe.store.draft import Draft
+from cnnpipe.store.manifest import hash_of
 from cnnpipe.store.models import publish_model
 
 _MOST_SPARSE_CLASSES = 20
@@ -81,6 +82,7 @@ def train(
             "max_iter": max_iter,
             "seed": seed,
             "labels": labels and os.path.relpath(Path(labels).resolve(), draft.target.parent),
+            "labels_hash": hash_of(Path(labels).read_bytes()) if labels and Path(labels).is_file() else None,
         }
         training = _report(result, score_name, shape[0])
         return publish_model(draft, model, data.inputs, np.unique(data.pixel_hashes()[:, chosen]), parameters, training)

@@ -18,6 +18,7 @@ _MADE_BY = {
     "model": "train",
     "evaluation": "evaluate",
 }
+_MAPS_MADE_BY = {"images.zarr": "load-images", "convolved.zarr": "convolve", "pooled.zarr": "pool or extract"}
 
 
 class Artifact:
@@ -49,7 +50,8 @@ class Artifact:
     def _how_to_make(self) -> str:
         if folders.unfinished(self.path.resolve()):
             return "a run has left it unfinished, so rerun that command (without --part) to publish it"
-        return f"make it with {_MADE_BY[self.required_kind]}" if self.required_kind else "check the path"
+        makers = _MAPS_MADE_BY.get(self.path.name) or _MADE_BY.get(self.required_kind or "")
+        return f"make it with {makers}" if makers else "check the path"
 
     def __contains__(self, name: str) -> bool:
         return name in self.layouts
@@ -106,7 +108,8 @@ class Artifact:
                 except (CnnpipeError, OSError):  # Inputs may be deleted once they have been used.
                     continue
                 if found["content_hash"] != record["content_hash"]:
-                    messages.append(f"{path} is out of date: {source} has changed since; rerun the stages after it")
+                    remedy = f"rerun {attributes['stage']} and the stages after it"
+                    messages.append(f"{path} is out of date: {source} has changed since; {remedy}")
                 elif source not in seen:
                     seen.add(source)
                     waiting.append((source, found))

@@ -12,6 +12,7 @@ from cnnpipe.store.files import replacing
 from cnnpipe.store.manifest import FORMAT_VERSION, METADATA, peek
 
 _SAME_STAGE = {"extract": "pool"}
+_FILE_SUFFIXES = (".csv", ".json", ".mat", ".npy", ".npz", ".png")
 _SPARE_BYTES = 2**18  # For metadata and partly filled disk blocks.
 
 
@@ -30,6 +31,11 @@ def require_replaceable(output: Path, stage: str) -> None:
     """Only an artifact of the same stage is replaced, and only if the user has put nothing in it."""
     earlier = peek(output)
     if not earlier and not output.exists():
+        if str(output) == "-" or output.suffix.lower() in _FILE_SUFFIXES:
+            raise CnnpipeError(
+                f"{stage} writes a Zarr folder, and -o {output} looks like a file; name it NAME.zarr, and get "
+                "files from export, show or --json"
+            )
         return
     earlier = earlier or peek(output)  # Another run may have published just now.
     made_by = str(earlier.get("stage"))

@@ -19,6 +19,7 @@ from cnnpipe.store.recipe import Recipe
 DIMENSIONS = ("image", "row", "column", "channel")
 COLUMNS = ("id", "label", "split", "group", "target", "pixel_hash")
 MIRROR_SUFFIX = "#mirrored"
+FLAT_IMAGE = 0  # The pixel hash of a blank image, which is no evidence of having been seen before.
 _BATCH_VALUES = 2**20
 
 

@@ -58,7 +58,8 @@ class Recipe:
         return layers(self.loading.shape, self.steps, dtype)
 
     def describe(self) -> list[str]:
-        return [f"{describe(self.loading.shape)} {self.loading.dtype} images", *map(_describe_step, self.steps)]
+        images = f"{describe(self.loading.shape)} {self.loading.dtype} images"
+        return [images + (f" (--fit {self.loading.fit})" if self.loading.fit else ""), *map(_describe_step, self.steps)]
 
     def write(self, draft: Draft) -> dict[str, Any]:
         """Store the filters, and return the rest for the root attributes."""
