@@ -170,9 +170,8 @@ class _Loader:
 def _require_one_range(loaded: _Loaded) -> None:
     """Floats of 0..255, or 12 bits in 16-bit files, could sit beside 0..1 unnoticed."""
     types = loaded.facts["type"]
-    for some in [types == kind for kind in np.unique(types)] + [loaded.where("test")] * (
-        loaded.format.dtype.kind == "f"
-    ):
+    parts = [types == kind for kind in np.unique(types)]
+    for some in [*parts, loaded.where("test")] if loaded.format.dtype.kind == "f" else parts:
         one, other = (loaded.entries[int(part.argmax())].id for part in (some, ~some))
         require_range(loaded.peaks(some), loaded.peaks(~some), one, other)
 
