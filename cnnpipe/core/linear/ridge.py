@@ -5,19 +5,22 @@ Targets and scores are (output, row), and parameters (output, column + 1) with t
 """
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from numpy.typing import DTypeLike
+from scipy.linalg import blas, get_lapack_funcs, lapack
 
 from cnnpipe.core.linear.matrix import Matrix
-from cnnpipe.core.regions import Array, split, whole
+from cnnpipe.core.regions import Array, spans, split, whole
 from cnnpipe.errors import CnnpipeError
 
 _SLAB_VALUES = 2**22
+_CACHED_ROWS = 64
+_FLOAT32_CONDITION = 2e3  # Up to this bound on the condition number, float32 gives validation four digits.
 
 
 def _cholesky(gram: Array, decay: float, n_penalized: int) -> Array:
     """The lower factor, in place of a column-major Gram matrix."""
     gram[np.diag_indices(n_penalized)] += decay
-    factor, failed = lapack.dpotrf(gram, lower=True, overwrite_a=True, clean=False)
+    factor, failed = get_lapack_funcs("potrf", [gram])(gram, lower=True, overwrite_a=True)
     if failed:
         raise CnnpipeError(f"ridge has no single solution at --decay {decay:g}; use a larger decay, or auto")
     return np.asarray(factor)
@@ -43,29 +46,31 @@ class WideRidge:
         self._centred = (scaled - np.outer(scaled @ self._constant, self._constant)).T
 
         sizes, ordered = np.bincount(groups)[groups], np.argsort(groups, kind="stable")
-        self._members = [ordered[sizes[ordered] == size].reshape(-1, size) for size in np.unique(sizes)]
+        by_size = [ordered[sizes[ordered] == size].reshape(-1, size) for size in np.unique(sizes)]
+        self._members = [same[part] for same in by_size for part in spans(len(same), _CACHED_ROWS // same.shape[1])]
 
     def _slabs(self) -> list[tuple[slice, ...]]:
         return list(split(whole(self._values.shape), (len(self._values), max(256, _SLAB_VALUES // len(self._values)))))
 
-    def _dual(self, decay: float) -> tuple[Array, Array]:
-        factor = _cholesky(self._gram.copy(order="F"), decay, len(self._gram))
-        return factor, lapack.dpotrs(factor, self._centred, lower=True)[0]
+    def _dual(self, decay: float, dtype: DTypeLike) -> tuple[Array, Array]:
+        factor = _cholesky(self._gram.astype(dtype, order="F"), decay, len(self._gram))
+        return factor, get_lapack_funcs("potrs", [factor])(factor, self._centred, lower=True)[0]
 
     def held_out_scores(self, decay: float) -> Array:
         """With H the hat matrix, a group's errors when left out are (I − H)_gg⁻¹ times its residuals."""
-        factor, dual = self._dual(decay)
-        inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
-        errors = np.empty_like(dual)
+        is_tame = np.trace(self._gram) < _FLOAT32_CONDITION * decay
+        factor, dual = self._dual(decay, np.float32 if is_tame else np.float64)
+        inverse_root = get_lapack_funcs("trtri", [factor])(factor, lower=True, overwrite_c=True)[0].T
+        errors = np.empty(dual.shape)
         for members in self._members:
-            i, j = members[:, :, None], members[:, None, :]
-            blocks = decay * inverse[np.maximum(i, j), np.minimum(i, j)] - self._constant[i] * self._constant[j]
+            rows, constant = inverse_root[members], self._constant[members]
+            blocks = decay * (rows @ rows.mT) - constant[:, :, None] * constant[:, None]
             errors[members] = np.linalg.solve(blocks, decay * dual[members])
         scores: Array = self._targets - errors.T / self._roots
         return scores
 
     def solve(self, decay: float) -> Array:
-        shares = np.vstack([self._dual(decay)[1].T * self._roots, self._constant**2])
+        shares = np.vstack([self._dual(decay, np.float64)[1].T * self._roots, self._constant**2])
         *slopes, means = np.hstack([shares @ self._values[slab] for slab in self._slabs()])
         return np.column_stack([slopes, self._targets @ self._constant**2 - np.array(slopes) @ means])
 
