@@ -59,10 +59,12 @@ def memory_needed(layer: Layer, block: Shape, input_shape: Shape, input_chunks: 
 
     bank, window = layer.convolution.bank, whole(np.minimum(layer.window, (block[0], *layer.size)).tolist())
     fixed += 5 * bank.filters.nbytes
-    per_block += math.prod(shape_of(layer.convolution.source_region(window))) * (2 * input_bytes + 8)
+    n_images, *source = shape_of(layer.convolution.source_region(window))
+    n_read = min(block[0], layer.images_a_read(input_chunks))
+    per_block += math.prod(source) * (3 * input_bytes * n_read + 8 * n_images)
     per_block += 32 * max(PLAIN_VALUES, bank.filters[0].size)
     if route := layer.route:
         batch = layer.block_channels // bank.activation.sides
         fixed += (ceil_div(len(bank), batch) * ceil_div(batch, GROUP) + 4) * route.filter_values * 4 * GROUP
-        per_block += route.scratch_bytes(window[0].stop)
+        per_block += route.scratch_bytes(n_images)
     return Memory(fixed, per_block)

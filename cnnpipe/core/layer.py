@@ -38,6 +38,7 @@ Step: TypeAlias = Convolution | Pooling
 
 _WINDOW_VALUES = 2**20  # The input values of one kernel call.
 _WINDOW_POSITIONS = 2**17
+_WINDOWS_A_READ = 4
 PLAIN_VALUES = 2**19  # The patch and feature values of one NumPy call.
 
 
@@ -99,15 +100,26 @@ class Layer:
         assert self.convolution
         first = channels.start // self._sides
         bank = self.convolution.bank[first : channels.stop // self._sides]
-        for window in split(totals.positions, self.window):
+        for window, raw in self._windows(maps, totals.positions):
             source = self.convolution.source_region(window)
-            raw = as_number(maps.read_padded(source))
             undone = self._engine(first, bank).run(raw, maps.scale, totals, window) if self.route else range(len(raw))
             for piece in _plain_pieces(window, undone, bank):
                 pixels = raw[within(self.convolution.source_region(piece), source)]
                 patches = self.convolution.cut_patches(pixels, maps.scale)
                 values = bank.respond(patches.reshape(-1, patches.shape[-1]))
                 totals.add(values.reshape(*patches.shape[:3], -1), piece)
+
+    def images_a_read(self, input_chunks: Shape | None) -> int:
+        """Windows that lie in one chunk share a read of it, up to a bound on memory."""
+        return min(max(self.window[0], input_chunks[0] if input_chunks else 0), _WINDOWS_A_READ * self.window[0])
+
+    def _windows(self, maps: Maps, positions: Region) -> Iterator[tuple[Region, Array]]:
+        """Each window, with the input values that it depends on."""
+        assert self.convolution
+        for part in split(positions, (self.images_a_read(maps.chunks), *self.window[1:])):
+            stored = maps.read_padded(self.convolution.source_region(part))
+            for window in split(part, self.window):
+                yield window, as_number(stored[within(window, part)[0]])
 
     def _engine(self, first_feature: int, bank: FilterBank) -> "Engine":
         from cnnpipe.core.kernels.engine import Engine
