@@ -3,7 +3,6 @@
 import functools
 import io
 import struct
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -22,7 +21,7 @@ _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
 
 def read_picture(path: str, layout: str | None = None) -> Array:
     """Goes by content, since files are often misnamed."""
-    with reading(path, "an image", BadImageError), open(path, "rb") as file:  # noqa: PTH123 (a Path a file is slow)
+    with reading(path, "an image", BadImageError), open(path, "rb") as file:  # noqa: PTH123 (faster than Path)
         head = file.peek(8)
         if head.startswith((b"II", b"MM")):
             from cnnpipe.formats.tiffs import read_tiff
@@ -51,7 +50,8 @@ def _read_with_pillow(file: BinaryIO, path: str, formats: tuple[str, ...]) -> Ar
         raise BadImageError(f"{path} is damaged, or is in no known image format") from None
     require_sane_size(path, (picture.height, picture.width))
     if picture.format == "PNG":
-        content = io.BytesIO(Path(path).read_bytes())
+        file.seek(0)
+        content = io.BytesIO(file.read())
         Image.open(content).verify()  # Decoding alone ignores the checksums.
         return upright(_read_png(picture, content), _orientation(picture))
     if picture.format == "PPM" and picture.mode == "RGB" and _most_ppm_value(picture) > 255:

@@ -58,5 +58,6 @@ def _zarr_variable(path: Path, name: str, array: Any) -> Variable:
     nodata = None if marker is None or array.dtype.kind not in "iu" else float(marker)
     if array.ndim > 1 or (nodata is None and not {"scale_factor", "add_offset"} & set(array.attrs)):
         return Variable(path, name, array.shape, array.__getitem__, array.chunks, tuple(names), nodata)
-    values = np.where(array[...] == nodata, np.nan, array[...])
+    stored = array[...]
+    values = np.where(stored == nodata, np.nan, stored)
     return Variable.of(path, name, values * array.attrs.get("scale_factor", 1) + array.attrs.get("add_offset", 0))

@@ -10,7 +10,7 @@ from cnnpipe.core.regions import Array
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.running.progress import log
 from cnnpipe.store.features import FeaturesArtifact
-from cnnpipe.store.maps import FLAT_IMAGE, MapsArtifact
+from cnnpipe.store.maps import MapsArtifact, is_among
 from cnnpipe.store.models import ModelArtifact
 from cnnpipe.store.recipe import Loading
 
@@ -66,7 +66,7 @@ def warn_of_shared_groups(columns: Mapping[str, Array]) -> None:
 def warn_of_seen_test_images(features: FeaturesArtifact, maps: MapsArtifact) -> None:
     if "learned_from" in features:
         tested = maps["pixel_hash"][maps["split"] == "test"]
-        if n_seen := np.count_nonzero(np.isin(tested[tested != FLAT_IMAGE], features["learned_from"])):
+        if n_seen := np.count_nonzero(is_among(tested, features["learned_from"])):
             log.warning(
                 f"{features.path} was learned from {n_seen:,} of the test images in {maps.path}, which may flatter "
                 "the score; rerun learn-features on these maps"

@@ -16,19 +16,20 @@ from cnnpipe.formats.tables import Row, read_table
 from cnnpipe.running.progress import log
 from cnnpipe.stages.arguments import PathLike
 from cnnpipe.stages.compatibility import warn_of_shared_groups
-from cnnpipe.store.artifact import Artifact
+from cnnpipe.store.artifact import Artifact, warn_of_stale_inputs
 from cnnpipe.store.maps import MIRROR_SUFFIX, MapsArtifact
 from cnnpipe.store.models import input_role
 
 
 class Dataset:
-    def __init__(self, paths: Sequence[PathLike], labels: PathLike | None = None, reported: Sequence[str] = ()) -> None:
-        """`reported` holds the out-of-date warnings that the caller has given already."""
+    def __init__(
+        self, paths: Sequence[PathLike], labels: PathLike | None = None, read_with: Sequence[Artifact] = ()
+    ) -> None:
+        """`read_with` holds the stage's other inputs, which share the maps' out-of-date warnings."""
         if not paths:
             raise CnnpipeError("there are no maps to read; give at least one")
         self.inputs = [MapsArtifact(path) for path in paths]
-        for message in sorted({message for maps in self.inputs for message in maps.stale_inputs()} - set(reported)):
-            log.warning(message)
+        warn_of_stale_inputs(*read_with, *self.inputs)
         self.name = self.inputs[0].path
         self.columns = {"target": np.full(len(self.inputs[0]), np.nan)} | self.inputs[0].columns()
         for other in self.inputs[1:]:

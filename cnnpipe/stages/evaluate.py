@@ -14,7 +14,7 @@ from cnnpipe.stages.compatibility import require_model_fits
 from cnnpipe.stages.dataset import Dataset
 from cnnpipe.store.draft import Draft
 from cnnpipe.store.manifest import hash_of
-from cnnpipe.store.maps import FLAT_IMAGE
+from cnnpipe.store.maps import is_among
 from cnnpipe.store.models import ModelArtifact, input_role
 
 
@@ -32,9 +32,9 @@ def evaluate(
 
     Without `data`, it reads the maps and the label table that the model was trained from.
     """
-    trained = ModelArtifact.as_input(model)
+    trained = ModelArtifact(model)
     paths, labels = (as_paths(data), labels) if data else _training_data(trained, labels)
-    dataset = Dataset(paths, labels, reported=trained.stale_inputs())
+    dataset = Dataset(paths, labels, read_with=[trained])
     require_model_fits(trained, dataset.inputs)
     chosen = _choose(dataset, trained, one_of(split, ("test", "train", "all"), "--split"), skip_seen)
     draft = Draft(output, "evaluate", {"model": trained} | dataset.by_role, [Path(labels)] if labels else [])
@@ -84,8 +84,7 @@ def _choose(dataset: Dataset, trained: ModelArtifact, split: str, skip_seen: boo
     if n_unlabelled := np.count_nonzero(in_split & ~chosen):
         log.warning(f"{n_unlabelled:,} {split} images have no label and are left out")
 
-    hashes = dataset.pixel_hashes()
-    seen = chosen & (np.isin(hashes, trained["trained_on"]) & (hashes != FLAT_IMAGE)).any(axis=0)
+    seen = chosen & is_among(dataset.pixel_hashes(), trained["trained_on"]).any(axis=0)
     if not seen.any() or split == "train":
         return chosen
     leaked = seen & (dataset.columns["split"] == "test")

@@ -22,7 +22,7 @@ from cnnpipe.stages.compatibility import require_range, warn_of_shared_groups
 from cnnpipe.stages.decoding import FACTS, Decoder, Format, NeedsWiderFormat, quiet_decoders
 from cnnpipe.store.appending import Appender
 from cnnpipe.store.draft import Draft
-from cnnpipe.store.maps import FLAT_IMAGE, MIRROR_SUFFIX, publish_maps
+from cnnpipe.store.maps import FLAT_IMAGE, MIRROR_SUFFIX, is_among, publish_maps
 from cnnpipe.store.recipe import Loading, Recipe
 
 
@@ -204,5 +204,5 @@ def _warn_about_splits(columns: dict[str, Array]) -> None:
         log.warning(f"there is no test split, which evaluate needs; {remedy}")
     if is_train.any() and (untrained := set(columns["label"][is_test]) - set(columns["label"][is_train]) - {""}):
         log.warning(f"only test images have the labels {', '.join(natural_order(untrained))}")
-    if len(copies := columns["id"][is_test & (hashes != FLAT_IMAGE) & np.isin(hashes, hashes[is_train])]):
+    if len(copies := columns["id"][is_test & is_among(hashes, hashes[is_train])]):
         log.warning(f"{len(copies):,} test images, such as {copies[0]}, are copies of training images")

@@ -74,7 +74,7 @@ class Replay:
         pixels = {loading: values[: len(ids)] for loading, values in pixels.items()}
         # Integers of the training images' type have their scale too.
         for dtype in sorted(set(dtypes) - ({first.dtype} & {"uint8", "uint16"})):
-            peaks = Peaks.of(image_peaks(pixels[first])[np.array(dtypes) == dtype])
+            peaks = Peaks.of(image_peaks(pixels[first][np.array(dtypes) == dtype]))
             require_trained_range(peaks, dtype, first, ids[dtypes.index(dtype)], self._trained.path)
         return _Loaded(ids, pixels)
 

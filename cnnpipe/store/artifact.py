@@ -43,8 +43,7 @@ class Artifact:
     def as_input(cls, path: str | os.PathLike[str]) -> Self:
         """Open a stage's input, and warn if what it was made from has changed since."""
         artifact = cls(path)
-        for message in artifact.stale_inputs():
-            log.warning(message)
+        warn_of_stale_inputs(artifact)
         return artifact
 
     def _how_to_make(self) -> str:
@@ -114,6 +113,12 @@ class Artifact:
                     seen.add(source)
                     waiting.append((source, found))
         return messages
+
+
+def warn_of_stale_inputs(*artifacts: Artifact) -> None:
+    """Artifacts may share what is upstream, and each change is reported once."""
+    for message in dict.fromkeys(message for artifact in artifacts for message in artifact.stale_inputs()):
+        log.warning(message)
 
 
 def input_record(source: Path, content_hash: str, output: Path) -> dict[str, str]:

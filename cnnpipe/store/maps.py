@@ -76,6 +76,12 @@ class MapsArtifact(Artifact):
         return next((MapsArtifact(self.input_path(role)).origin() for role in roles), None)
 
 
+def is_among(hashes: Array, known: Array) -> Array:
+    """Which pixel hashes belong to images that are known."""
+    found: Array = np.isin(hashes, known) & (hashes != FLAT_IMAGE)
+    return found
+
+
 def publish_maps(
     draft: Draft, columns: Mapping[str, Array], recipe: Recipe, parameters: dict[str, Any], **attributes: Any
 ) -> Path:
