@@ -81,7 +81,8 @@ def require_model_fits(model: ModelArtifact, inputs: list[MapsArtifact]) -> None
         )
     for maps, recipe in zip(inputs, model.recipes, strict=True):
         if maps.recipe.hash != recipe.hash or maps.recipe.loading.shape != recipe.loading.shape:
-            remedy = "use the same size, features and pooling" if maps.recipe.steps else "run extract on it first"
+            needs_extracting = recipe.steps and not maps.recipe.steps
+            remedy = "run extract on it first" if needs_extracting else "use the same size, features and pooling"
             raise CnnpipeError(
                 f"{maps.path} does not fit {model.path}: it has [{'; '.join(maps.recipe.describe())}], and the "
                 f"model needs [{'; '.join(recipe.describe())}]; {remedy}"
