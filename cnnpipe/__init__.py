@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 from cnnpipe.errors import CnnpipeError
 
 if TYPE_CHECKING:
-    from cnnpipe.stages.convolve import convolve
-    from cnnpipe.stages.evaluate import evaluate
-    from cnnpipe.stages.export import export
-    from cnnpipe.stages.extract import extract
-    from cnnpipe.stages.info import info
-    from cnnpipe.stages.learn_features import learn_features
-    from cnnpipe.stages.load_features import load_features
-    from cnnpipe.stages.load_images import load_images
-    from cnnpipe.stages.pool import pool
-    from cnnpipe.stages.predict import predict
-    from cnnpipe.stages.show import show
-    from cnnpipe.stages.train import train
-    from cnnpipe.stages.verify import verify
+    from cnnpipe.commands.convolve import convolve
+    from cnnpipe.commands.evaluate import evaluate
+    from cnnpipe.commands.export import export
+    from cnnpipe.commands.extract import extract
+    from cnnpipe.commands.info import info
+    from cnnpipe.commands.learn_features import learn_features
+    from cnnpipe.commands.load_features import load_features
+    from cnnpipe.commands.load_images import load_images
+    from cnnpipe.commands.pool import pool
+    from cnnpipe.commands.predict import predict
+    from cnnpipe.commands.show import show
+    from cnnpipe.commands.train import train
+    from cnnpipe.commands.verify import verify
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,7 +44,7 @@ if not TYPE_CHECKING:
         """Import a stage on first use, so that a command pays only for its own libraries."""
         if name not in __all__:
             raise AttributeError(f"module 'cnnpipe' has no attribute '{name}'")
-        return getattr(importlib.import_module(f"cnnpipe.stages.{name}"), name)
+        return getattr(importlib.import_module(f"cnnpipe.commands.{name}"), name)
 
     def __dir__() -> list[str]:
         return __all__

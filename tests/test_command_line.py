@@ -17,9 +17,11 @@ WORKFLOW = (
     "load-images load-features learn-features convolve pool extract train evaluate predict export show info verify"
 )
 MAY_IMPORT = {
-    "cli": {"stages", "running"},
-    "stages": {"formats", "store", "running", "core"},
+    "cli": {"running", "core"},
+    "commands": {"pipeline", "formats", "plots", "store", "running", "core"},
+    "pipeline": {"formats", "store", "running", "core"},
     "formats": {"core"},
+    "plots": {"core"},
     "store": {"running", "core"},
     "running": set(),
     "core": set(),

@@ -6,13 +6,13 @@ import sys
 import numpy as np
 import pytest
 
-from cnnpipe.core.convolution import Convolution, Maps
 from cnnpipe.core.features import Activation, Contrast, Features
 from cnnpipe.core.kernels import halves
 from cnnpipe.core.kernels.routes import LENGTHS, ONE_ROW_LENGTHS, candidates
 from cnnpipe.core.layer import Layer
-from cnnpipe.core.pooling import Pooling
-from cnnpipe.core.regions import split, whole
+from cnnpipe.core.regions import pieces, whole
+from cnnpipe.core.steps.convolution import Convolution, Maps
+from cnnpipe.core.steps.pooling import Pooling
 from tests import reference
 from tests.helpers import ROOT, shell
 
@@ -39,7 +39,7 @@ def random_pooling(rng, size):
 
 def in_blocks(layer, maps, block):
     out = np.full((maps.shape[0], *layer.output_shape), np.nan)
-    for region in split(whole(out.shape), (*block, layer.block_channels)):
+    for region in pieces(whole(out.shape), (*block, layer.block_channels)):
         out[region] = layer.compute(maps, region)
     return out
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import cnnpipe
-from cnnpipe.store.manifest import FORMAT_VERSION
+from cnnpipe.store.metadata import FORMAT_VERSION
 from tests.helpers import column, read, refused
 
 STORED = Path(__file__).parent / "stored"

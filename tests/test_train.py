@@ -8,7 +8,7 @@ from sklearn.preprocessing import StandardScaler
 import cnnpipe
 from cnnpipe.core.linear.descent import Objective, cross_entropy, squared_error
 from cnnpipe.core.linear.matrix import Matrix
-from cnnpipe.core.splitting import assign_folds
+from cnnpipe.core.splits import assign_folds
 from tests.helpers import attributes, chunk_files, load_array, peak_memory, read, refused, run
 
 

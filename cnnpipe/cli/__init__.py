@@ -1,22 +1,22 @@
 """The `cnnpipe` command. It imports nothing heavy until a command runs."""
 
-from cnnpipe.cli import inspecting, loading, mapping, modelling
+from cnnpipe.cli import artifacts, maps, models, sources
 from cnnpipe.cli.program import main
 
 for command in (
-    loading.load_images,
-    loading.load_features,
-    loading.learn_features,
-    mapping.convolve,
-    mapping.pool,
-    mapping.extract,
-    modelling.train,
-    modelling.evaluate,
-    modelling.predict,
-    inspecting.export,
-    inspecting.show,
-    inspecting.info,
-    inspecting.verify,
+    sources.load_images,
+    sources.load_features,
+    sources.learn_features,
+    maps.convolve,
+    maps.pool,
+    maps.extract,
+    models.train,
+    models.evaluate,
+    models.predict,
+    artifacts.export,
+    artifacts.show,
+    artifacts.info,
+    artifacts.verify,
 ):
     main.add_command(command)
 

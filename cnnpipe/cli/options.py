@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import click
 
+from cnnpipe.core.settings import as_amount, as_part, as_size
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.running.limits import memory_budget
-from cnnpipe.stages.arguments import as_amount, as_part, as_size
 
 Decorator: TypeAlias = Callable[[Callable[..., None]], Callable[..., None]]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnnpipe.core.kernels.routes import GROUP
+from cnnpipe.core.kernels.routes import PACK
 from cnnpipe.core.layer import PLAIN_VALUES, Layer
 from cnnpipe.core.regions import Shape, ceil_div, fit_block, shape_of, whole
 
@@ -21,7 +21,7 @@ COLUMN_BYTES = 600  # For each image: its id, label, split and group as Python s
 
 def automatic_batch(n_features: int, n_positions: int) -> int:
     """All features at once, so that each image is transformed once; fewer for very large images."""
-    return n_features if n_features * n_positions <= 4 * _BLOCK_VALUES else min(n_features, 4 * GROUP)
+    return n_features if n_features * n_positions <= 4 * _BLOCK_VALUES else min(n_features, 4 * PACK)
 
 
 def block_shape(layer: Layer, n_images: int) -> Shape:
@@ -65,6 +65,6 @@ def memory_needed(layer: Layer, block: Shape, input_shape: Shape, input_chunks: 
     per_block += 32 * max(PLAIN_VALUES, bank.filters[0].size)
     if route := layer.route:
         batch = layer.block_channels // bank.activation.sides
-        fixed += (ceil_div(len(bank), batch) * ceil_div(batch, GROUP) + 4) * route.filter_values * 4 * GROUP
+        fixed += (ceil_div(len(bank), batch) * ceil_div(batch, PACK) + 4) * route.filter_values * 4 * PACK
         per_block += route.scratch_bytes(n_images)
     return Memory(fixed, per_block)

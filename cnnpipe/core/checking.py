@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from cnnpipe.core.convolution import Maps
 from cnnpipe.core.features import Features
 from cnnpipe.core.layer import PLAIN_VALUES, Layer
-from cnnpipe.core.regions import Array, Shape, fit_block, shape_of, split
+from cnnpipe.core.regions import Array, Shape, fit_block, pieces, shape_of
+from cnnpipe.core.steps.convolution import Maps
 
 _MOST_PRODUCTS = 5e10
 
@@ -31,7 +31,7 @@ def recompute(layer: Layer, features: Features | None, maps: Maps, cell: Shape) 
     is_max = layer.pooling is not None and layer.pooling.op == "max"
     width = layer.output_shape[2] + (math.prod(features.patch_shape) if features else 0)
     partial = []
-    for window in split(region, fit_block((n_rows, n_columns), 4 * PLAIN_VALUES // width)):
+    for window in pieces(region, fit_block((n_rows, n_columns), 4 * PLAIN_VALUES // width)):
         if layer.convolution and features:
             patches = layer.convolution.cut_patches(
                 maps.read_padded(layer.convolution.source_region(window)), maps.scale

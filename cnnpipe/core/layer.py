@@ -13,10 +13,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cnnpipe.core.buffers import aligned_empty, as_number, as_stored
-from cnnpipe.core.convolution import Convolution, Maps
 from cnnpipe.core.features import FilterBank
 from cnnpipe.core.kernels.routes import Route, choose_route
-from cnnpipe.core.pooling import SHORT_SUM, Cells, Pooling, Totals
 from cnnpipe.core.regions import (
     Array,
     Region,
@@ -25,11 +23,13 @@ from cnnpipe.core.regions import (
     fit_block,
     grid_cells,
     overlap,
+    pieces,
     shape_of,
-    split,
     whole,
     within,
 )
+from cnnpipe.core.steps.convolution import Convolution, Maps
+from cnnpipe.core.steps.pooling import SHORT_SUM, Cells, Pooling, Totals
 
 if TYPE_CHECKING:
     from cnnpipe.core.kernels.engine import Engine
@@ -116,9 +116,9 @@ class Layer:
     def _windows(self, maps: Maps, positions: Region) -> Iterator[tuple[Region, Array]]:
         """Each window, with the input values that it depends on."""
         assert self.convolution
-        for part in split(positions, (self.images_a_read(maps.chunks), *self.window[1:])):
+        for part in pieces(positions, (self.images_a_read(maps.chunks), *self.window[1:])):
             stored = maps.read_padded(self.convolution.source_region(part))
-            for window in split(part, self.window):
+            for window in pieces(part, self.window):
                 yield window, as_number(stored[within(window, part)[0]])
 
     def _engine(self, first_feature: int, bank: FilterBank) -> "Engine":
@@ -148,4 +148,4 @@ def _plain_pieces(window: Region, images: range | list[int], bank: FilterBank) -
     steps = fit_block((rows, columns), PLAIN_VALUES // (bank.filters[0].size + 2 * len(bank)))
     for index in images:
         image = window[0].start + index
-        yield from split((slice(image, image + 1), *window[1:]), steps)
+        yield from pieces((slice(image, image + 1), *window[1:]), steps)

@@ -37,7 +37,7 @@ def within(inner: Region, outer: Region) -> Region:
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
 
 
-def split(region: Region, steps: Sequence[int]) -> Iterator[Region]:
+def pieces(region: Region, steps: Sequence[int]) -> Iterator[Region]:
     """Cut a region into parts of shape `steps`, smaller at the far edges."""
     return itertools.product(
         *(
@@ -48,7 +48,7 @@ def split(region: Region, steps: Sequence[int]) -> Iterator[Region]:
 
 
 def spans(length: int, step: int) -> list[slice]:
-    return [span for (span,) in split(whole([length]), [max(1, step)])]
+    return [span for (span,) in pieces(whole([length]), [max(1, step)])]
 
 
 def grid_cells(region: Region, steps: Sequence[int]) -> Iterator[Region]:
@@ -56,7 +56,7 @@ def grid_cells(region: Region, steps: Sequence[int]) -> Iterator[Region]:
     if 0 in shape_of(region):
         return iter(())
     bounds = zip(region, steps, strict=True)
-    return split(tuple(slice(s.start // step * step, ceil_div(s.stop, step) * step) for s, step in bounds), steps)
+    return pieces(tuple(slice(s.start // step * step, ceil_div(s.stop, step) * step) for s, step in bounds), steps)
 
 
 def even_step(length: int, most: int) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from cnnpipe.core.ranges import full_scale
 from cnnpipe.core.regions import Array, Size
 from cnnpipe.formats.entries import BadImageError, Entry
-from cnnpipe.formats.pixels import fill_missing, rounded
+from cnnpipe.formats.images.pixels import fill_missing, rounded
 
 Fit: TypeAlias = Literal["crop", "pad", "stretch"]
 

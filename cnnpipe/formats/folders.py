@@ -10,9 +10,9 @@ from pathlib import Path
 from cnnpipe.core.linear.metrics import natural_order
 from cnnpipe.core.regions import Array
 from cnnpipe.errors import CnnpipeError
-from cnnpipe.formats import pictures
 from cnnpipe.formats.entries import SPLIT_NAMES, Entry, Reading
-from cnnpipe.formats.tables import read_table
+from cnnpipe.formats.images import pictures
+from cnnpipe.formats.labels.tables import read_table
 
 _CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 

@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 
 from cnnpipe.errors import CnnpipeError
-from cnnpipe.formats import binaries, pictures, tables, variables
-from cnnpipe.formats.arrays import read_arrays
+from cnnpipe.formats.arrays import binaries, variables
+from cnnpipe.formats.arrays.labelled import read_arrays
 from cnnpipe.formats.entries import Entry, Reading
 from cnnpipe.formats.folders import file_entry, is_clutter, read_folder, read_manifest
+from cnnpipe.formats.images import pictures
+from cnnpipe.formats.labels import tables
 
 _KINDS = "image files or folders, a CSV manifest, .npy, .npz, .mat, Zarr, and the STL-10, CIFAR-10 and MNIST files"
 

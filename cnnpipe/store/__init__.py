@@ -1,1 +1,1 @@
-"""Artifacts on disk: layout, checks, publishing, resuming."""
+"""Artifacts on disk: chunking, checks, publishing, resuming."""

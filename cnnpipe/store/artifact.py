@@ -10,7 +10,7 @@ from cnnpipe.core.regions import Array, Region, overlap, shape_of, whole, within
 from cnnpipe.errors import CnnpipeError, DamageError
 from cnnpipe.running.progress import log
 from cnnpipe.store import folders
-from cnnpipe.store.manifest import peek, read_metadata, unpack_checksum
+from cnnpipe.store.metadata import peek, read_metadata, unpack_checksum
 
 _MADE_BY = {
     "maps": "load-images, convolve, pool or extract",
@@ -30,7 +30,7 @@ class Artifact:
             folders.finish_cut_swap(self.path.resolve())
         if not self.path.exists():
             raise CnnpipeError(f"{path} does not exist; {self._how_to_make()}")
-        self.attributes, self.layouts = read_metadata(self.path)
+        self.attributes, self.chunkings = read_metadata(self.path)
         self.kind: str = self.attributes["kind"]
         self.content_hash: str = self.attributes["content_hash"]
         if self.required_kind not in (None, self.kind):
@@ -53,35 +53,35 @@ class Artifact:
         return f"make it with {makers}" if makers else "check the path"
 
     def __contains__(self, name: str) -> bool:
-        return name in self.layouts
+        return name in self.chunkings
 
     def __getitem__(self, name: str) -> Array:
-        return self.read(name, whole(self.layouts[name].shape))
+        return self.read(name, whole(self.chunkings[name].shape))
 
     def read(self, name: str, region: Region) -> Array:
-        layout = self.layouts[name]
+        chunking = self.chunkings[name]
         values = None
-        for number in layout.chunks_meeting(region):
-            held = layout.region(number)
+        for number in chunking.chunks_meeting(region):
+            held = chunking.region(number)
             shared = overlap(held, region)
             part = self.read_chunk(name, number)[within(shared, held)]
             if shared == region:
                 return part
             if values is None:
-                values = np.empty(shape_of(region), layout.numpy_dtype)
+                values = np.empty(shape_of(region), chunking.numpy_dtype)
             values[within(shared, region)] = part
-        return np.empty(shape_of(region), layout.numpy_dtype) if values is None else values
+        return np.empty(shape_of(region), chunking.numpy_dtype) if values is None else values
 
     def read_chunk(self, name: str, number: int) -> Array:
         expected = unpack_checksum(self.attributes["checksums"][name], number)
         try:
-            return self.layouts[name].read_chunk(self.path / name, number, expected)[0]
+            return self.chunkings[name].read_chunk(self.path / name, number, expected)[0]
         except DamageError as error:
             self.require_unchanged()
             raise DamageError(f"{error}; rerun {self.attributes['stage']} to remake it") from None
 
     def all_chunks(self) -> list[tuple[str, int]]:
-        return [(name, number) for name, layout in self.layouts.items() for number in range(layout.n_chunks)]
+        return [(name, number) for name, chunking in self.chunkings.items() for number in range(chunking.n_chunks)]
 
     def require_unchanged(self) -> None:
         if peek(self.path).get("content_hash") != self.content_hash:

@@ -9,7 +9,7 @@ from pathlib import Path
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.running.progress import format_bytes
 from cnnpipe.store.files import replacing
-from cnnpipe.store.manifest import FORMAT_VERSION, METADATA, peek
+from cnnpipe.store.metadata import FORMAT_VERSION, METADATA, peek
 
 _SAME_STAGE = {"extract": "pool"}
 _FILE_SUFFIXES = (".csv", ".json", ".mat", ".npy", ".npz", ".png")

@@ -13,9 +13,9 @@ from cnnpipe.errors import CnnpipeError
 from cnnpipe.running.progress import format_bytes, log
 from cnnpipe.store import destination, folders
 from cnnpipe.store.artifact import Artifact, input_record
+from cnnpipe.store.chunks import Chunking
 from cnnpipe.store.files import TEMPORARY_SUFFIX, flush, stored_checksum
-from cnnpipe.store.layout import Layout
-from cnnpipe.store.manifest import FORMAT_VERSION, hash_of, metadata_files, pack_checksums, peek
+from cnnpipe.store.metadata import FORMAT_VERSION, hash_of, metadata_files, pack_checksums, peek
 
 JOB_FILE = "job.json"  # In a shared folder: what its blocks are computed from.
 _CHUNK_BYTES = 2**24
@@ -41,7 +41,7 @@ class Draft:
         self.content_hash = content_hash
         self.folder = folders.own_folder(self.target, content_hash or _PRIVATE)
         self.records = {role: input_record(a.path, a.content_hash, self.path) for role, a in self.inputs.items()}
-        self._layouts: dict[str, Layout] = {}
+        self._chunkings: dict[str, Chunking] = {}
         self._checksums: dict[str, Sequence[int]] = {}
 
     def __enter__(self) -> Self:
@@ -81,20 +81,20 @@ class Draft:
         dtype = "string" if values.dtype.kind in "OU" else values.dtype.name
         row_bytes = 256 if dtype == "string" else values[:1].nbytes
         chunks = max(1, min(len(values), _CHUNK_BYTES // max(1, row_bytes))), *values.shape[1:]
-        layout = Layout(values.shape, chunks, dtype, dimensions)
-        destination.require_space(self.path, layout.n_bytes)
+        chunking = Chunking(values.shape, chunks, dtype, dimensions)
+        destination.require_space(self.path, chunking.n_bytes)
         folder = self.array_folder(name)
-        checksums = [layout.write_chunk(folder, n, values[layout.region(n)]) for n in range(layout.n_chunks)]
-        self.register(name, layout, checksums)
+        checksums = [chunking.write_chunk(folder, n, values[chunking.region(n)]) for n in range(chunking.n_chunks)]
+        self.register(name, chunking, checksums)
 
-    def register(self, name: str, layout: Layout, checksums: Sequence[int]) -> None:
+    def register(self, name: str, chunking: Chunking, checksums: Sequence[int]) -> None:
         """Declare an array whose chunks are already in `array_folder(name)`."""
-        self._layouts[name], self._checksums[name] = layout, checksums
+        self._chunkings[name], self._checksums[name] = chunking, checksums
 
     def publish(self, kind: str, parameters: dict[str, Any], **attributes: Any) -> Path:
         self._check_chunks()
         checksums = {name: pack_checksums(values) for name, values in self._checksums.items()}
-        shapes = {name: (layout.shape, layout.dtype) for name, layout in self._layouts.items()}
+        shapes = {name: (chunking.shape, chunking.dtype) for name, chunking in self._chunkings.items()}
         content_hash = self.content_hash or hash_of([kind, attributes, shapes, checksums])
         attributes = {
             "format_version": FORMAT_VERSION,
@@ -107,7 +107,7 @@ class Draft:
             **attributes,
             "checksums": checksums,
         }
-        files = metadata_files(self._layouts, attributes)
+        files = metadata_files(self._chunkings, attributes)
         for name, content in files.items():
             (self.folder / name).write_bytes(content)
         (self.folder / JOB_FILE).unlink(missing_ok=True)
@@ -131,9 +131,9 @@ class Draft:
         for leftover in self.folder.rglob(f"*{TEMPORARY_SUFFIX}"):
             with contextlib.suppress(FileNotFoundError):
                 leftover.unlink()
-        for name, layout in self._layouts.items():
-            for number, checksum in zip(range(layout.n_chunks), self._checksums[name], strict=True):
-                path = self.folder / name / layout.chunk_name(number)
+        for name, chunking in self._chunkings.items():
+            for number, checksum in zip(range(chunking.n_chunks), self._checksums[name], strict=True):
+                path = self.folder / name / chunking.chunk_name(number)
                 if stored_checksum(path) != checksum:
                     raise CnnpipeError(f"{path} changed before it was published; run this again")
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from cnnpipe.core.buffers import as_number
-from cnnpipe.core.convolution import Maps
 from cnnpipe.core.regions import Array, Region, Shape, spans, whole
+from cnnpipe.core.steps.convolution import Maps
 from cnnpipe.store.artifact import Artifact
+from cnnpipe.store.chunks import Chunking
 from cnnpipe.store.draft import Draft
-from cnnpipe.store.layout import Layout
 from cnnpipe.store.recipe import Recipe
 
 DIMENSIONS = ("image", "row", "column", "channel")
@@ -27,20 +27,20 @@ class MapsArtifact(Artifact):
     required_kind = "maps"
 
     def __len__(self) -> int:
-        return self.layout.shape[0]
+        return self.chunking.shape[0]
 
     @property
-    def layout(self) -> Layout:
-        return self.layouts["data"]
+    def chunking(self) -> Chunking:
+        return self.chunkings["data"]
 
     @property
     def image_shape(self) -> Shape:
-        return self.layout.shape[1:]
+        return self.chunking.shape[1:]
 
     @property
     def data(self) -> Maps:
-        scale = self.layout.attributes.get("scale_factor", 1.0)
-        return Maps(self.layout.shape, functools.partial(self.read, "data"), scale, self.layout.chunks)
+        scale = self.chunking.attributes.get("scale_factor", 1.0)
+        return Maps(self.chunking.shape, functools.partial(self.read, "data"), scale, self.chunking.chunks)
 
     @functools.cached_property
     def recipe(self) -> Recipe:
@@ -62,7 +62,7 @@ class MapsArtifact(Artifact):
     @property
     def batch_size(self) -> int:
         """Images to read at a time: whole chunks, of a few megabytes together."""
-        chunk = self.layout.chunks[0]
+        chunk = self.chunking.chunks[0]
         return chunk * max(1, _BATCH_VALUES // (chunk * math.prod(self.image_shape)))
 
     def batches(self) -> list[slice]:

@@ -9,8 +9,8 @@ from cnnpipe.core.linear.model import LinearModel
 from cnnpipe.core.regions import Array
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.draft import Draft
-from cnnpipe.store.manifest import hash_of
 from cnnpipe.store.maps import MapsArtifact
+from cnnpipe.store.metadata import hash_of
 from cnnpipe.store.recipe import Recipe
 
 

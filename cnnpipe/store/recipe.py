@@ -8,14 +8,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cnnpipe.core.convolution import Convolution
 from cnnpipe.core.features import Activation, Contrast, FilterBank
 from cnnpipe.core.layer import Layer, Step, layers
-from cnnpipe.core.pooling import Pooling
 from cnnpipe.core.regions import Shape, describe
+from cnnpipe.core.steps.convolution import Convolution
+from cnnpipe.core.steps.pooling import Pooling
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.draft import Draft
-from cnnpipe.store.manifest import hash_of
+from cnnpipe.store.metadata import hash_of
 
 
 @dataclass(frozen=True)

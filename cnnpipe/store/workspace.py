@@ -9,22 +9,22 @@ from typing import Any
 
 from cnnpipe.errors import DamageError
 from cnnpipe.store import folders
+from cnnpipe.store.chunks import Chunking
 from cnnpipe.store.draft import JOB_FILE, Draft
 from cnnpipe.store.files import replacing
-from cnnpipe.store.layout import Layout
-from cnnpipe.store.manifest import peek
+from cnnpipe.store.metadata import peek
 
 
 @dataclasses.dataclass(frozen=True)
 class Workspace:
     folder: Path
-    layout: Layout
+    chunking: Chunking
 
     @classmethod
     def read(cls, folder: Path) -> tuple["Workspace", dict[str, Any]]:
         """A workspace and the job that it was opened with."""
         stored = json.loads((folder / JOB_FILE).read_bytes())
-        return cls(folder, Layout.parse(stored["layout"])), stored["job"]
+        return cls(folder, Chunking.parse(stored["chunking"])), stored["job"]
 
     @property
     def data(self) -> Path:
@@ -33,16 +33,16 @@ class Workspace:
     def open(self, job: dict[str, Any]) -> None:
         self.data.mkdir(parents=True, exist_ok=True)
         with replacing(self.folder / JOB_FILE) as temporary:
-            temporary.write_text(json.dumps({"layout": self.layout.metadata(), "job": job}))
+            temporary.write_text(json.dumps({"chunking": self.chunking.metadata(), "job": job}))
 
     def missing(self) -> list[int]:
         present = {path.name for path in self.data.glob("c.*")}
-        return [number for number in range(self.layout.n_chunks) if self.layout.chunk_name(number) not in present]
+        return [number for number in range(self.chunking.n_chunks) if self.chunking.chunk_name(number) not in present]
 
     def finished_checksum(self, number: int) -> int | None:
         """The checksum of a block that is there and whole."""
         try:
-            return self.layout.read_chunk(self.data, number)[1]
+            return self.chunking.read_chunk(self.data, number)[1]
         except DamageError:
             return None
 

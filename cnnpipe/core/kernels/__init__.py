@@ -1,1 +1,1 @@
-"""The compiled float32 route. Only `routes` and `compiling` can be imported without Numba's start-up."""
+"""The compiled float32 route. Only `routes` and `compiler` can be imported without Numba's start-up."""

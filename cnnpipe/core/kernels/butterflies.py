@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-from cnnpipe.core.kernels.compiling import LANES
+from cnnpipe.core.kernels.compiler import LANES
 from cnnpipe.core.kernels.simd import emit_multiply_add
 
 HALF = ir.VectorType(ir.FloatType(), LANES)

@@ -1,8 +1,8 @@
 """The direct route: a dot product of patch and filter at each position."""
 
-from cnnpipe.core.kernels.compiling import inlined, kernel
-from cnnpipe.core.kernels.finishing import Response, Sink, finish_row, offset_of
+from cnnpipe.core.kernels.compiler import inlined, kernel
 from cnnpipe.core.kernels.simd import WIDTH, Vector, load, load_splat, multiply_add, store
+from cnnpipe.core.kernels.sinks import Response, Sink, finish_row, offset_of
 from cnnpipe.core.regions import Array, Size
 
 LINE_LENGTH = 32 * 6  # Short enough to stay in the first cache, and to be summed in float32.
@@ -10,7 +10,7 @@ LINE_LENGTH = 32 * 6  # Short enough to stay in the first cache, and to be summe
 
 @inlined
 def _respond(
-    pixels: Array, corner: int, step: int, n_columns: int, filters: Array, group: int, offset: Vector, line: Array
+    pixels: Array, corner: int, step: int, n_columns: int, filters: Array, pack: int, offset: Vector, line: Array
 ) -> None:
     """Responses to the patches at `corner`, `corner + step` and so on. Six share each load of the weights."""
     _, patch_rows, run, _ = filters.shape
@@ -21,7 +21,7 @@ def _respond(
         at4, at5 = min(at0 + 4 * step, last), min(at0 + 5 * step, last)
         sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = offset
         for patch_row in range(patch_rows):
-            first, taps = corner + patch_row * pixels.shape[2] * pixels.shape[3], (group * patch_rows + patch_row) * run
+            first, taps = corner + patch_row * pixels.shape[2] * pixels.shape[3], (pack * patch_rows + patch_row) * run
             for tap in range(run):
                 weights = load(filters, (taps + tap) * WIDTH)
                 sum0 = multiply_add(weights, load_splat(pixels, first + at0 + tap), sum0)
@@ -42,14 +42,14 @@ def _respond(
 def convolve_directly(
     pixels: Array, images: Array, filters: Array, stride: Size, line: Array, response: Response, sink: Sink
 ) -> None:
-    """`filters` is (group, patch row, patch column × channel, lane)."""
+    """`filters` is (pack, patch row, patch column × channel, lane)."""
     _, pixel_rows, pixel_columns, n_channels = pixels.shape
-    for group in range(len(filters)):
+    for pack in range(len(filters)):
         for image in images:
-            offset = offset_of(response, image, group)
+            offset = offset_of(response, image, pack)
             for row in range(len(sink.row_cells)):
                 for start in range(0, len(sink.column_cells), LINE_LENGTH):
                     stop = min(start + LINE_LENGTH, len(sink.column_cells))
                     corner = ((image * pixel_rows + row * stride[0]) * pixel_columns + start * stride[1]) * n_channels
-                    _respond(pixels, corner, stride[1] * n_channels, stop - start, filters, group, offset, line)
-                    finish_row(line, (image, row, start, stop, group), response, sink)
+                    _respond(pixels, corner, stride[1] * n_channels, stop - start, filters, pack, offset, line)
+                    finish_row(line, (image, row, start, stop, pack), response, sink)

@@ -6,25 +6,25 @@ import numpy as np
 
 from cnnpipe.core.buffers import aligned_empty
 from cnnpipe.core.features import FilterBank
-from cnnpipe.core.kernels import finishing
-from cnnpipe.core.kernels.compiling import LANES
+from cnnpipe.core.kernels import sinks
+from cnnpipe.core.kernels.compiler import LANES
 from cnnpipe.core.kernels.direct import LINE_LENGTH, convolve_directly
-from cnnpipe.core.kernels.finishing import Response, Sink
 from cnnpipe.core.kernels.fourier import transform_address
-from cnnpipe.core.kernels.preparing import centre, contrast_gains
+from cnnpipe.core.kernels.levels import centre, contrast_gains
 from cnnpipe.core.kernels.routes import QUAD, Route
 from cnnpipe.core.kernels.simd import WIDTH
+from cnnpipe.core.kernels.sinks import Response, Sink
 from cnnpipe.core.kernels.spectral import PLANES_A_BLOCK, Tiling, convolve_spectra, transform_tiles
-from cnnpipe.core.pooling import Cells, Totals
 from cnnpipe.core.regions import Array, Region, ceil_div
+from cnnpipe.core.steps.pooling import Cells, Totals
 
 _ACTIVATIONS = {
-    "sigmoid": finishing.SIGMOID,
-    "threshold": finishing.THRESHOLD,
-    "abs": finishing.ABSOLUTE,
-    "relu": finishing.RELU,
+    "sigmoid": sinks.SIGMOID,
+    "threshold": sinks.THRESHOLD,
+    "abs": sinks.ABSOLUTE,
+    "relu": sinks.RELU,
 }
-_MODES = {"mean": finishing.SUM, "max": finishing.MAX}
+_MODES = {"mean": sinks.SUM, "max": sinks.MAX}
 _KERNEL_DTYPES = (np.uint8, np.float32, np.float64)
 _MOST_ROUNDING = 3e-5
 
@@ -39,7 +39,7 @@ def _sink(totals: Totals, window: Region) -> Sink:
         return np.stack([np.searchsorted(bound, positions, "right") for bound in (cells.stops, cells.starts)], 1)
 
     lookups = cells_holding(rows, window[1]), cells_holding(columns, window[2]), np.stack(columns, 1)
-    mode = _MODES[totals.pooling.op] if totals.pooling else finishing.STORE
+    mode = _MODES[totals.pooling.op] if totals.pooling else sinks.STORE
     return Sink(mode, totals.out[totals.images_of(window)], met_rows.start, met_columns.start, *lookups)
 
 
@@ -55,8 +55,8 @@ class Engine:
         self._bias = np.pad(unit * bank.bias, (0, -len(bank) % WIDTH))
         self._channel_sums = filters.sum(axis=(1, 2))
         self._channel_energy = np.square(filters).sum(axis=(1, 2)).max(axis=0)
-        groups = filters.reshape(-1, WIDTH, *filters.shape[1:])
-        self._filters = _filter_spectra(groups, route) if route.tile else _filter_taps(groups)
+        packs = filters.reshape(-1, WIDTH, *filters.shape[1:])
+        self._filters = _filter_spectra(packs, route) if route.tile else _filter_taps(packs)
         if route.tile:
             self._transforms = [tuple(map(transform_address, route.tile, kept)) for kept in (route.tile, route.step)]
 
@@ -126,15 +126,15 @@ def _floats(*shape: int) -> Array:
     return aligned_empty(shape, np.float32)
 
 
-def _filter_taps(groups: Array) -> Array:
-    n_groups, _, rows, columns, n_channels = groups.shape
-    taps = aligned_empty((n_groups, rows, columns * n_channels, WIDTH), np.float32)
-    taps[:] = np.moveaxis(groups, 1, -1).reshape(taps.shape)
+def _filter_taps(packs: Array) -> Array:
+    n_packs, _, rows, columns, n_channels = packs.shape
+    taps = aligned_empty((n_packs, rows, columns * n_channels, WIDTH), np.float32)
+    taps[:] = np.moveaxis(packs, 1, -1).reshape(taps.shape)
     return taps
 
 
-def _filter_spectra(groups: Array, route: Route) -> Array:
-    """(group, frequency, plane, lane), scaled so that the kernels' transforms need no division."""
+def _filter_spectra(packs: Array, route: Route) -> Array:
+    """(pack, frequency, plane, lane), scaled so that the kernels' transforms need no division."""
     assert route.tile
     (rows, columns), (row_stride, column_stride) = route.tile, route.stride
     reach = [ceil_div(patch, stride) for patch, stride in zip(route.patch, route.stride, strict=True)]
@@ -142,10 +142,10 @@ def _filter_spectra(groups: Array, route: Route) -> Array:
         (np.exp(2j * np.pi * np.outer(np.arange(length), np.arange(taps)) / length) / length).astype(np.complex64)
         for length, taps in zip(route.tile, reach, strict=True)
     )
-    spectra = aligned_empty((len(groups), rows * columns, route.n_planes, WIDTH), np.float32)
+    spectra = aligned_empty((len(packs), rows * columns, route.n_planes, WIDTH), np.float32)
     padded = np.zeros((reach[0] * row_stride, reach[1] * column_stride, route.n_channels, LANES), np.complex64)
-    for group, spectrum in zip(groups, spectra, strict=True):
-        padded[: route.patch[0], : route.patch[1]] = np.moveaxis(group[:LANES] + 1j * group[LANES:], 0, -1)
+    for pack, spectrum in zip(packs, spectra, strict=True):
+        padded[: route.patch[0], : route.patch[1]] = np.moveaxis(pack[:LANES] + 1j * pack[LANES:], 0, -1)
         phases = padded.reshape(reach[0], row_stride, reach[1], -1).swapaxes(1, 2).reshape(*reach, -1)
         transformed = (down @ (along @ phases).swapaxes(0, 1)).reshape(rows * columns, -1, LANES)
         spectrum[..., :LANES], spectrum[..., LANES:] = transformed.real, transformed.imag

@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from cnnpipe.core.kernels.butterflies import HALF, Later, Symbol, butterflies, factor_pairs
-from cnnpipe.core.kernels.compiling import LANES, compile_cached
+from cnnpipe.core.kernels.compiler import LANES, compile_cached
 from cnnpipe.core.kernels.simd import emit_broadcast, instruction
 
 _ADDRESS = ir.IntType(64)

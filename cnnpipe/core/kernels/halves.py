@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cnnpipe.core.kernels.compiling import kernel
+from cnnpipe.core.kernels.compiler import kernel
 from cnnpipe.core.regions import Array
 
 u32, f32 = np.uint32, np.float32

@@ -1,6 +1,6 @@
 """Chooses between the direct route and Fourier tiles of each size, from shapes alone.
 
-Costs are in units of one tap of the direct route for a group of 32 features. They were fitted to
+Costs are in units of one tap of the direct route for a pack of 32 features. They were fitted to
 timings of 45 shapes, and only rank the choices.
 """
 
@@ -12,9 +12,9 @@ from cnnpipe.core.regions import Size, ceil_div
 
 LENGTHS = (8, 12, 16, 20, 24, 32, 36, 48, 64, 96, 128)
 ONE_ROW_LENGTHS = (*LENGTHS, 192, 256, 512, 1024)
-GROUP = 32
+PACK = 32
 QUAD = 4
-_GROUP_BYTES = 4 * GROUP
+_PACK_BYTES = 4 * PACK
 _CACHE_BYTES = 2**19
 _MOST_SPECTRA_BYTES = 128 * 2**20
 
@@ -44,7 +44,7 @@ class Route:
 
     @property
     def filter_values(self) -> int:
-        """The vectors that the kernel keeps for one group's filters."""
+        """The vectors that the kernel keeps for one pack's filters."""
         return math.prod(self.tile) * self.n_planes if self.tile else math.prod(self.patch) * self.n_channels
 
     @property
@@ -54,22 +54,22 @@ class Route:
 
     def scratch_bytes(self, n_images: int) -> int:
         """What one call needs beside the pixels: gains and offsets, and any spectra and grids."""
-        per_position = 4 * n_images + 16 * math.prod(self.stride) + _GROUP_BYTES // self.size[0]
+        per_position = 4 * n_images + 16 * math.prod(self.stride) + _PACK_BYTES // self.size[0]
         n_bytes = math.prod(self.size) * per_position
         if self.tile:
             spectra = (n_images * self.n_tiles + QUAD) * math.prod(self.tile) * (self.n_planes + 3) * 8
-            n_bytes += spectra + (self.tiles_at_once + 2 * QUAD) * math.prod(self.tile) * _GROUP_BYTES
+            n_bytes += spectra + (self.tiles_at_once + 2 * QUAD) * math.prod(self.tile) * _PACK_BYTES
         return n_bytes
 
-    def cost(self, n_groups: int) -> float:
+    def cost(self, n_packs: int) -> float:
         rows, columns = self.size
         if self.tile is None:
             return rows * ceil_div(columns, 6) * 6 * self.filter_values
         tile_rows, tile_columns = self.tile
-        working_bytes = (self.filter_values + QUAD * self.step[0] * tile_columns) * _GROUP_BYTES
+        working_bytes = (self.filter_values + QUAD * self.step[0] * tile_columns) * _PACK_BYTES
         overflow = max(0, math.log2(working_bytes / _CACHE_BYTES))
-        # Each plane is multiplied for every group, and transformed once for them all.
-        per_frequency = self.n_planes * (2.1 + 5 / n_groups + 0.05 * overflow) + 1.4 * overflow
+        # Each plane is multiplied for every pack, and transformed once for them all.
+        per_frequency = self.n_planes * (2.1 + 5 / n_packs + 0.05 * overflow) + 1.4 * overflow
         per_tile = tile_columns * (tile_rows * per_frequency + _transform_cost(tile_rows))
         return self.n_tiles * per_tile + rows * ceil_div(columns, self.step[1]) * _transform_cost(tile_columns)
 
@@ -87,7 +87,7 @@ def candidates(like: Route) -> list[Route]:
 
 
 def choose_route(direct: Route, n_features: int, batch: int) -> Route:
-    n_groups = ceil_div(batch, GROUP)
-    most_values = _MOST_SPECTRA_BYTES // (ceil_div(n_features, batch) * n_groups * _GROUP_BYTES)
+    n_packs = ceil_div(batch, PACK)
+    most_values = _MOST_SPECTRA_BYTES // (ceil_div(n_features, batch) * n_packs * _PACK_BYTES)
     affordable = (route for route in candidates(direct) if not route.tile or route.filter_values <= most_values)
-    return min(affordable, key=lambda route: route.cost(n_groups))
+    return min(affordable, key=lambda route: route.cost(n_packs))

@@ -1,6 +1,6 @@
-"""A vector type for Numba that holds one float32 for each feature of a group.
+"""A vector type for Numba that holds one float32 for each feature of a pack.
 
-A group fills two of the CPU's registers. The Fourier route reads the two as the real and imaginary
+A pack fills two of the CPU's registers. The Fourier route reads the two as the real and imaginary
 parts of complex numbers. Nothing here checks bounds.
 """
 
@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from cnnpipe.core.kernels.compiling import LANES
+from cnnpipe.core.kernels.compiler import LANES
 
 WIDTH = 2 * LANES
 FLOATS = ir.VectorType(ir.FloatType(), WIDTH)

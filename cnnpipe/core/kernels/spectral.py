@@ -1,6 +1,6 @@
-"""The Fourier route: transform each tile once, multiply spectra, and transform back for each group.
+"""The Fourier route: transform each tile once, multiply spectra, and transform back for each pack.
 
-Half a group's filters go in as real parts and half as imaginary parts. The image is real, so one
+Half a pack's filters go in as real parts and half as imaginary parts. The image is real, so one
 complex transform returns both halves' responses. A stride becomes extra input planes, one for each
 phase of each channel, on which the stride is one.
 
@@ -11,8 +11,7 @@ and then the imaginary parts of PLANES_A_BLOCK planes of the four tiles.
 
 from typing import NamedTuple
 
-from cnnpipe.core.kernels.compiling import LANES, inlined, kernel
-from cnnpipe.core.kernels.finishing import Response, Sink, finish_row, offset_of
+from cnnpipe.core.kernels.compiler import LANES, inlined, kernel
 from cnnpipe.core.kernels.fourier import transform
 from cnnpipe.core.kernels.routes import QUAD
 from cnnpipe.core.kernels.simd import (
@@ -27,6 +26,7 @@ from cnnpipe.core.kernels.simd import (
     store,
     times_minus_i,
 )
+from cnnpipe.core.kernels.sinks import Response, Sink, finish_row, offset_of
 from cnnpipe.core.regions import Array, Shape, Size
 
 PLANES_A_BLOCK = LANES // QUAD
@@ -86,10 +86,10 @@ def _add_product(total: Vector, weights: Vector, conjugates: Array, at: int) -> 
 
 
 @inlined
-def _multiply(filters: Array, group: int, spectra: Array, quad: int, first: int, products: Array) -> None:
+def _multiply(filters: Array, pack: int, spectra: Array, quad: int, first: int, products: Array) -> None:
     """products[frequency − first, tile] = Σ over planes of filter · spectrum."""
     _, n_frequencies, n_planes, _ = filters.shape
-    w = (group * n_frequencies + first) * n_planes * WIDTH
+    w = (pack * n_frequencies + first) * n_planes * WIDTH
     for frequency in range(len(products)):
         start = (quad * n_frequencies + first + frequency) * spectra.shape[2] * WIDTH
         sum0 = sum1 = sum2 = sum3 = splat(0)
@@ -121,7 +121,7 @@ def convolve_spectra(
     response: Response,
     sink: Sink,
 ) -> None:
-    """`filters` is (group, frequency, plane, lane). As many tiles as `grids` holds go through at once.
+    """`filters` is (pack, frequency, plane, lane). As many tiles as `grids` holds go through at once.
 
     `products` (frequency, 4, lane), `grids` (tile, row, column + 1, lane) and `line` are scratch space.
     """
@@ -130,18 +130,16 @@ def convolve_spectra(
     # One-row tiles have no columns to transform, so a quad's rows come straight from its products.
     is_flat = tiling.size[0] == 1
     rows_start, rows_step = (products.ctypes.data, QUAD * _BYTES) if is_flat else (grids.ctypes.data, _BYTES)
-    for group in range(len(filters)):
+    for pack in range(len(filters)):
         for first in range(0, n_tiles, len(grids)):
             last = min(first + len(grids), n_tiles)
             for column in range(n_frequencies // run):
                 for leader in range(first, last, QUAD):
-                    _multiply(filters, group, spectra, leader // QUAD, column * run, products)
+                    _multiply(filters, pack, spectra, leader // QUAD, column * run, products)
                     for tile in range(leader, min(leader + QUAD, last)):
                         at = (tile - leader) * WIDTH
                         if column == 0:  # What joins frequency zero joins every output.
-                            store(
-                                products, at, load(products, at) + offset_of(response, tiling.origins[tile, 0], group)
-                            )
+                            store(products, at, load(products, at) + offset_of(response, tiling.origins[tile, 0], pack))
                         if not is_flat:
                             target = grids.ctypes.data + (tile - first) * tile_bytes + column * _BYTES
                             transform(
@@ -153,4 +151,4 @@ def convolve_spectra(
                 start = rows_start + (tile - first) * (_BYTES if is_flat else tile_bytes)
                 for row in range(top, min(top + tiling.step[0], len(sink.row_cells))):
                     transform(tiling.inverse[1], start + (row - top) * row_bytes, rows_step, line.ctypes.data, _BYTES)
-                    finish_row(line, (image, row, left, right, group), response, sink)
+                    finish_row(line, (image, row, left, right, pack), response, sink)

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from scipy.linalg import blas, get_lapack_funcs, lapack
 
 from cnnpipe.core.linear.matrix import Matrix
-from cnnpipe.core.regions import Array, spans, split, whole
+from cnnpipe.core.regions import Array, pieces, spans, whole
 from cnnpipe.errors import CnnpipeError
 
 _SLAB_VALUES = 2**22
@@ -50,7 +50,7 @@ class WideRidge:
         self._members = [same[part] for same in by_size for part in spans(len(same), _CACHED_ROWS // same.shape[1])]
 
     def _slabs(self) -> list[tuple[slice, ...]]:
-        return list(split(whole(self._values.shape), (len(self._values), max(256, _SLAB_VALUES // len(self._values)))))
+        return list(pieces(whole(self._values.shape), (len(self._values), max(256, _SLAB_VALUES // len(self._values)))))
 
     def _dual(self, decay: float, dtype: DTypeLike) -> tuple[Array, Array]:
         factor = _cholesky(self._gram.astype(dtype, order="F"), decay, len(self._gram))

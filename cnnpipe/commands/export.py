@@ -1,0 +1,145 @@
+import csv
+import math
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cnnpipe.core.linear.metrics import class_numbers, natural_order
+from cnnpipe.core.regions import whole
+from cnnpipe.core.settings import PathLike
+from cnnpipe.core.steps.pooling import Pooling
+from cnnpipe.errors import CnnpipeError
+from cnnpipe.formats.labels.tables import safe_id, safe_text
+from cnnpipe.formats.weights.patch_features import matlab_variables
+from cnnpipe.running.progress import format_bytes, track
+from cnnpipe.store.artifact import Artifact
+from cnnpipe.store.destination import plain_file
+from cnnpipe.store.features import FeaturesArtifact
+from cnnpipe.store.maps import MapsArtifact
+
+_MOST_MAT_BYTES = 2**30
+_CSV_BYTES_A_VALUE = 13
+
+
+def export(artifact: PathLike, *, output: PathLike) -> Path:
+    """Write an artifact as the .csv, .npy or .mat file that `output` names. Returns that path."""
+    opened, path = Artifact.as_input(artifact), Path(output)
+    writers = _WRITERS[opened.kind]
+    if (suffix := path.suffix.lower()) not in writers:
+        raise CnnpipeError(f"{opened.path} ({opened.kind}) can be exported as {' or '.join(writers)}, not as {path}")
+    n_values = sum(math.prod(chunking.shape) for chunking in opened.chunkings.values())
+    if suffix == ".mat" and 8 * n_values > _MOST_MAT_BYTES:
+        raise CnnpipeError(
+            f"{opened.path} would make a MAT file of {format_bytes(8 * n_values)}, and the limit is 1 GiB; "
+            "export .npy, or load fewer images with --limit"
+        )
+    stored_bytes = sum(chunking.n_bytes for chunking in opened.chunkings.values())
+    n_bytes = {".csv": _CSV_BYTES_A_VALUE * n_values, ".mat": 8 * n_values, ".npy": stored_bytes}[suffix]
+    with plain_file(path, [opened.path], n_bytes) as temporary:
+        writers[suffix](opened.path, temporary)
+        opened.require_unchanged()
+    return path
+
+
+def _save_csv(file: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with file.open("w", newline="", encoding="utf-8") as opened:
+        writer = csv.writer(opened, lineterminator="\n")
+        writer.writerow(header)
+        writer.writerows(rows)
+
+
+def _save_mat(file: Path, variables: dict[str, Any]) -> None:
+    import scipy.io
+
+    scipy.io.savemat(file, variables, appendmat=False, oned_as="column")
+
+
+def _cells(name: str, values: Iterable[Any]) -> list[str]:
+    as_text = safe_id if name == "id" else safe_text
+    return [as_text(value) if isinstance(value, str) else "" if math.isnan(value) else str(value) for value in values]
+
+
+def _maps_csv(path: Path, file: Path) -> None:
+    maps = MapsArtifact(path)
+    columns = {name: _cells(name, maps[name].tolist()) for name in ("id", "label", "split", "target") if name in maps}
+    names = [f"r{row}_c{column}_f{channel}" for row, column, channel in np.ndindex(maps.image_shape)]
+    number = ("%.17g" if maps.chunking.dtype == "float64" else "%.9g").__mod__  # Enough digits to read back exactly.
+    images = (image for span in maps.batches() for image in maps.images(span))
+    rows = zip(*columns.values(), track(images, len(maps), "images"), strict=True)
+    _save_csv(file, [*columns, *names], ([*row[:-1], *map(number, row[-1].ravel().tolist())] for row in rows))
+
+
+def _maps_npy(path: Path, file: Path) -> None:
+    maps = MapsArtifact(path)
+    with file.open("wb") as opened:
+        header = {"descr": maps.chunking.numpy_dtype.str, "fortran_order": False, "shape": maps.chunking.shape}
+        np.lib.format.write_array_header_1_0(opened, header)
+        for span in track(maps.batches(), len(maps.batches()), "batches"):
+            opened.write(np.ascontiguousarray(maps.read("data", (span, *whole(maps.image_shape)))).data)
+
+
+def _maps_mat(path: Path, file: Path) -> None:
+    """The variables and axis orders of the exercise."""
+    maps = MapsArtifact(path)
+    values = maps.read("data", whole(maps.chunking.shape)) / np.float64(1 / maps.data.scale)
+    steps, splits, labels = maps.recipe.steps, maps["split"], maps["label"]
+    if steps and not isinstance(steps[-1], Pooling):
+        _save_mat(file, {"convolvedFeatures": values.transpose(3, 0, 1, 2)})
+        return
+    classes = natural_order(filter(None, labels))
+    variables: dict[str, Any] = {"classNames": np.array(classes, object)} if classes else {}
+    for split in ("train", "test", "unlabeled"):
+        chosen = splits == split
+        if steps and (chosen.any() or split != "unlabeled"):
+            variables[f"pooledFeatures{split.title()}"] = values[chosen].transpose(3, 0, 1, 2)
+        elif chosen.any():
+            variables[f"{split}Images"] = values[chosen].transpose(1, 2, 3, 0)
+        if "target" in maps and chosen.any():
+            variables[f"{split}Targets"] = maps["target"][chosen]
+        elif labels[chosen].any():
+            numbers = class_numbers(labels[chosen], ["", *classes])
+            variables[f"{split}Labels"] = np.where(numbers, numbers, np.nan)
+    _save_mat(file, variables)
+
+
+def _features_mat(path: Path, file: Path) -> None:
+    features = FeaturesArtifact(path).unfolded()
+    if features.contrast:
+        raise CnnpipeError(f"the exercise's MAT file cannot express the contrast normalization of {path}; export .npy")
+    _save_mat(file, matlab_variables(features))
+
+
+def _array_npy(name: str) -> Callable[[Path, Path], None]:
+    def write(path: Path, file: Path) -> None:
+        with file.open("wb") as opened:
+            np.save(opened, Artifact(path)[name])
+
+    return write
+
+
+def _model_mat(path: Path, file: Path) -> None:
+    model = Artifact(path)
+    _save_mat(file, {name: model[name] for name in ("weights", "intercept", "classes") if name in model})
+
+
+def _evaluation_csv(path: Path, file: Path) -> None:
+    evaluation = Artifact(path)
+    names = "id", "target" if "target" in evaluation else "label", "prediction"
+    columns = {name: evaluation[name] for name in names}
+    has_probability = "probability" in evaluation
+    columns["probability"] = (
+        evaluation["probability"].max(axis=1) if has_probability else np.full(len(columns["id"]), np.nan)
+    )
+    _save_csv(
+        file, list(columns), zip(*(_cells(name, values.tolist()) for name, values in columns.items()), strict=True)
+    )
+
+
+_WRITERS: dict[str, dict[str, Callable[[Path, Path], None]]] = {
+    "maps": {".csv": _maps_csv, ".npy": _maps_npy, ".mat": _maps_mat},
+    "features": {".mat": _features_mat, ".npy": _array_npy("filters")},
+    "model": {".mat": _model_mat, ".npy": _array_npy("weights")},
+    "evaluation": {".csv": _evaluation_csv},
+}

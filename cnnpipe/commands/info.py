@@ -1,0 +1,60 @@
+import collections
+from pathlib import Path
+from typing import Any
+
+from cnnpipe.core.linear.metrics import natural_order
+from cnnpipe.core.settings import PathLike
+from cnnpipe.store import folders
+from cnnpipe.store.artifact import Artifact
+from cnnpipe.store.draft import JOB_FILE
+from cnnpipe.store.maps import MapsArtifact
+from cnnpipe.store.models import ModelArtifact
+from cnnpipe.store.workspace import Workspace
+
+_INTERNAL = ("checksums", "metadata_files", "recipe", "recipes")
+
+
+def info(artifact: PathLike) -> dict[str, Any]:
+    """Describe an artifact, and any unfinished work towards it, without reading its data."""
+    path = Path(artifact)
+    folders.finish_cut_swap(path.resolve())
+    is_work_folder = (path / JOB_FILE).is_file()
+    unfinished = [
+        _describe_work(folder) for folder in ([path] if is_work_folder else folders.unfinished(path.resolve()))
+    ]
+    if unfinished and (is_work_folder or not path.exists()):
+        return {"path": str(path), "complete": False, "unfinished": unfinished}
+
+    opened = Artifact(path)
+    described: dict[str, Any] = {"path": str(path), "complete": True}
+    described |= {key: value for key, value in opened.attributes.items() if key not in _INTERNAL}
+    if opened.kind == "maps":
+        described |= _describe_maps(MapsArtifact(path))
+    elif opened.kind == "model":
+        described["recipes"] = [recipe.describe() for recipe in ModelArtifact(path).recipes]
+    described["arrays"] = {
+        name: {"shape": list(x.shape), "dtype": x.dtype, "chunks": list(x.chunks), "dimensions": list(x.dimensions)}
+        for name, x in opened.chunkings.items()
+        if not name.startswith("recipe/")
+    }
+    return described | {"bytes": folders.size_of(path), "out_of_date": opened.stale_inputs(), "unfinished": unfinished}
+
+
+def _describe_maps(maps: MapsArtifact) -> dict[str, Any]:
+    labels = collections.Counter(filter(None, maps["label"]))
+    return {
+        "shape": list(maps.chunking.shape),
+        "splits": dict(collections.Counter(maps["split"])),
+        "classes": {label: labels[label] for label in natural_order(labels)},
+        "recipe": maps.recipe.describe(),
+    }
+
+
+def _describe_work(folder: Path) -> dict[str, Any]:
+    described: dict[str, Any] = {"folder": folder.name, "bytes": folders.size_of(folder)}
+    try:
+        workspace, _ = Workspace.read(folder)
+    except (OSError, ValueError, LookupError, TypeError):  # It has no blocks, or was just published.
+        return described
+    missing = workspace.missing()
+    return described | {"blocks": workspace.chunking.n_chunks, "blocks_missing": len(missing), "missing": missing}

@@ -1,0 +1,66 @@
+"""Once an image: centring its pixels, and the maps and offsets that every filter then shares."""
+
+import numpy as np
+
+from cnnpipe.core.kernels.compiler import kernel
+from cnnpipe.core.regions import Array, Size
+
+
+@kernel
+def centre(raw: Array, scale: float, sums: Array, pixels: Array, means: Array, variances: Array) -> None:
+    """Subtract each channel's mean in float64, since float32 rounding grows with distance from zero.
+
+    `raw` and `pixels` are (image, row, column × channel); `means` and `variances` are (image, channel).
+    """
+    n_images, n_rows, run = raw.shape
+    n_channels = means.shape[1]
+    share = n_channels / (n_rows * run)
+    levels, squares = sums[0], sums[1]
+    for image in range(n_images):
+        for at in range(run):
+            levels[at] = squares[at] = 0
+        for row in range(n_rows):
+            for at in range(run):
+                levels[at] += raw[image, row, at] * scale
+        for channel in range(n_channels):
+            for at in range(channel, run, n_channels):
+                means[image, channel] += levels[at] * share
+            for at in range(channel, run, n_channels):
+                levels[at] = means[image, channel]
+        for row in range(n_rows):
+            for at in range(run):
+                value = raw[image, row, at] * scale - levels[at]
+                pixels[image, row, at] = value
+                squares[at] += value * value
+        for channel in range(n_channels):
+            for at in range(channel, run, n_channels):
+                variances[image, channel] += squares[at] * share
+
+
+@kernel
+def contrast_gains(
+    raw: Array, factors: Array, shifts: Array, patch: Size, stride: Size, floor: float, sums: Array, gains: Array
+) -> None:
+    """gains (image, row, column) = 1 / √(variance of the patch of raw · factors − shifts, + floor)."""
+    n_images, pixel_rows, pixel_columns, n_channels = raw.shape
+    share = 1 / (patch[0] * patch[1] * n_channels)
+    for image in range(n_images):
+        for y in range(pixel_rows):
+            for x in range(pixel_columns):
+                total = squares = 0.0
+                for channel in range(n_channels):
+                    value = raw[image, y, x, channel] * factors[channel] - shifts[channel]
+                    total, squares = total + value, squares + value * value
+                sums[y, x, 0], sums[y, x, 1] = total, squares
+        for row in range(gains.shape[1]):
+            # Rows above this patch are not needed again, so its first row can hold the column sums.
+            top = row * stride[0]
+            for y in range(top + 1, top + patch[0]):
+                for x in range(pixel_columns):
+                    sums[top, x, 0] += sums[y, x, 0]
+                    sums[top, x, 1] += sums[y, x, 1]
+            for column in range(gains.shape[2]):
+                total = squares = 0.0
+                for x in range(column * stride[1], column * stride[1] + patch[1]):
+                    total, squares = total + sums[top, x, 0], squares + sums[top, x, 1]
+                gains[image, row, column] = 1 / np.sqrt(max(squares * share - (total * share) ** 2, 0) + floor)

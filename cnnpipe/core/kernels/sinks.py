@@ -1,0 +1,148 @@
+"""What both routes do with a row of filter responses: activate it, then store it or pool it."""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from cnnpipe.core.kernels.compiler import inlined
+from cnnpipe.core.kernels.simd import (
+    WIDTH,
+    Vector,
+    interleave_high,
+    interleave_low,
+    load,
+    load_first,
+    load_splat,
+    low_bits_as_exponent,
+    maximum,
+    minimum,
+    multiply_add,
+    negative,
+    prefetch,
+    splat,
+    store,
+    store_first,
+)
+from cnnpipe.core.regions import Array
+
+SIGMOID, THRESHOLD, ABSOLUTE, RELU = range(4)
+STORE, SUM, MAX = range(3)
+
+# What a line of responses holds: (image, row, first column, end column, pack).
+Place: TypeAlias = tuple[int, int, int, int, int]
+
+
+class Response(NamedTuple):
+    """How a response r becomes a value: activation((r + offset) · gain + bias), or sigmoid(r + offset).
+
+    The routes add the offset, where it costs them nothing.
+    """
+
+    offsets: Array  # (image, feature)
+    gains: Array  # (image, row, column), or (1, 1, column) when all are equal
+    biases: Array  # (feature,)
+    activation: int
+    alpha: float
+
+
+class Sink(NamedTuple):
+    """Where the values of a window go. When storing, each position is a cell of its own."""
+
+    mode: int
+    out: Array  # (image, cell row, cell column, channel)
+    first_row: int  # The first cell of `out` that the window meets.
+    first_column: int
+    row_cells: Array  # (row, 2): the range of cells that hold each row, counted from `first_row`
+    column_cells: Array
+    column_spans: Array  # (cell, 2): the range of columns in each cell
+
+
+@inlined
+def offset_of(response: Response, image: int, pack: int) -> Vector:
+    return load(response.offsets, image * response.offsets.shape[1] + pack * WIDTH)
+
+
+@inlined
+def _sigmoid(z: Vector) -> Vector:
+    """1 / (1 + 2**z). The factor −log2(e) is already in the filters and the offset.
+
+    With z = whole + r, 2**r is (even + odd) / (even − odd) to 5e-7, and one division serves both.
+    """
+    z = maximum(minimum(z, splat(120)), splat(-120))
+    shift = splat(1.5 * 2**23 + 127)  # Adding it rounds z, and leaves the biased exponent in the low bits.
+    rounded = z + shift
+    r = z - (rounded - shift)
+    even = multiply_add(r, r, splat(25.0391067))
+    below = multiply_add(r, splat(-8.67783884), even)
+    return below / multiply_add(low_bits_as_exponent(rounded), multiply_add(r, splat(8.67783884), even), below)
+
+
+@inlined
+def _combine(mode: int, total: Vector, value: Vector) -> Vector:
+    return maximum(total, value) if mode == MAX else total + value
+
+
+@inlined
+def _deposit(mode: int, out: Array, at: int, value: Vector, count: int) -> None:
+    """Put the first `count` lanes of a value into a cell."""
+    if count >= WIDTH:
+        store(out, at, value if mode == STORE else _combine(mode, load(out, at), value))
+    elif count > 0:
+        total = value if mode == STORE else _combine(mode, load_first(out, at, count), value)
+        store_first(out, at, total, count)
+
+
+@inlined
+def _finish(is_sigmoid: bool, mode: int, line: Array, place: Place, response: Response, sink: Sink) -> None:
+    image, row, start, stop, pack = place
+    gains, activation, out = response.gains, response.activation, sink.out
+    bias, alpha, zero = load(response.biases, pack * WIDTH), splat(np.float32(response.alpha)), splat(0)
+    gain_row = (image * gains.shape[1] + row) * gains.shape[2] if gains.shape[0] * gains.shape[1] > 1 else 0
+    _, n_rows, n_columns, n_channels = out.shape
+    is_two_sided = not is_sigmoid and activation == THRESHOLD
+    channel = pack * WIDTH * (2 if is_two_sided else 1)
+    first_cell_row, last_cell_row = sink.row_cells[row, 0], sink.row_cells[row, 1]
+
+    for cell in range(sink.column_cells[start, 0], sink.column_cells[stop - 1, 1]):
+        # The other activations are all made of max(0, z − α) and max(0, −z − α), with α = 0 if need be.
+        above = below = zero
+        least = splat(np.inf)
+        for column in range(max(start, sink.column_spans[cell, 0]), min(stop, sink.column_spans[cell, 1])):
+            value = load(line, (column - start) * WIDTH)
+            if is_sigmoid and mode == MAX:  # It only falls, so one sigmoid serves the whole span.
+                least = minimum(least, value)
+            elif is_sigmoid:
+                above = above + _sigmoid(value)
+            else:
+                gain = load_splat(gains, gain_row + column)
+                above = _combine(mode, above, maximum(multiply_add(value, gain, bias - alpha), zero))
+                below = _combine(
+                    mode, below, maximum(multiply_add(negative(value), gain, negative(bias + alpha)), zero)
+                )
+        if is_sigmoid and mode == MAX:
+            above = _sigmoid(least)
+        elif is_two_sided:
+            above, below = interleave_low(above, below), interleave_high(above, below)
+        elif not is_sigmoid and activation == ABSOLUTE:
+            above = _combine(mode, above, below)
+        for cell_row in range(first_cell_row, last_cell_row):
+            at = ((image * n_rows + sink.first_row + cell_row) * n_columns + sink.first_column + cell) * n_channels
+            if sink.mode == STORE:  # Stored maps overflow the caches, and the next row is needed soon.
+                prefetch(out, at + channel + n_columns * n_channels)
+                prefetch(out, at + channel + n_columns * n_channels + WIDTH // 2)
+            _deposit(sink.mode, out, at + channel, above, n_channels - channel)
+            if is_two_sided:
+                _deposit(sink.mode, out, at + channel + WIDTH, below, n_channels - channel - WIDTH)
+
+
+@inlined
+def finish_row(line: Array, place: Place, response: Response, sink: Sink) -> None:
+    """Each call has constant flags, so that each gets an inner loop without branches."""
+    if response.activation == SIGMOID and sink.mode == MAX:
+        _finish(True, MAX, line, place, response, sink)
+    elif response.activation == SIGMOID:
+        _finish(True, SUM, line, place, response, sink)
+    elif sink.mode == MAX:
+        _finish(False, MAX, line, place, response, sink)
+    else:
+        _finish(False, SUM, line, place, response, sink)

@@ -1,0 +1,1 @@
+"""What turns maps into maps, one module a kind of step."""
