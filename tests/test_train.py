@@ -8,6 +8,7 @@ from sklearn.preprocessing import StandardScaler
 import cnnpipe
 from cnnpipe.core.linear.descent import Objective, cross_entropy, squared_error
 from cnnpipe.core.linear.matrix import Matrix
+from cnnpipe.core.linear.training import validate_ridge
 from cnnpipe.core.splits import assign_folds
 from tests.helpers import attributes, chunk_files, load_array, peak_memory, read, refused, run
 
@@ -108,6 +109,18 @@ def test_classes_smaller_than_the_folds(labels, loss):
     assert "cross-validated" in run("train", "--loss", loss).stderr
     assert scores(rows).shape == (len(labels), len(set(labels)))
     assert scores(rows)[0].argmax() == 0
+
+
+@pytest.mark.parametrize("shape", [(120, 8), (30, 90)])
+def test_validating_arrays_gives_what_train_reports(shape):
+    rows, labels, targets = table(*shape)
+    groups = np.arange(len(rows)) // 3
+    for column, truth in (("labels", labels), ("targets", targets)):
+        load_table(rows, groups=groups, **{column: truth})
+        reported = attributes(cnnpipe.train(loss="ridge"))
+        trial = validate_ridge(rows, truth, groups)
+        assert trial.decay == reported["parameters"]["decay"]
+        assert trial.score == pytest.approx(reported["training"]["cross_validated_score"])
 
 
 def test_the_test_split_changes_nothing():

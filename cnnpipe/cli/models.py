@@ -21,6 +21,7 @@ _DECAY = Parsed("auto|FLOAT", lambda value, option: value if value == "auto" els
 @click.option("--max-iter", type=COUNT, default=500, help="The most iterations of a fit.")
 @choice("--loss", "softmax ridge", "What to minimize.", default=None, show_default="softmax; ridge for targets")
 @click.option("--balance", is_flag=True, help="Weight the classes equally.")
+@click.option("--calibrate", is_flag=True, help="Let a ridge classifier give probabilities.")
 @options.labels
 @options.seed
 @options.output("model.zarr")

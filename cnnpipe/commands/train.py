@@ -1,21 +1,21 @@
+import dataclasses
 import functools
 import importlib
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import numpy as np
 
-from cnnpipe.core.linear.matrix import scaled_matrix
-from cnnpipe.core.linear.metrics import class_numbers, natural_order
-from cnnpipe.core.linear.model import LinearModel, Loss
-from cnnpipe.core.linear.plans import Plan, plans
-from cnnpipe.core.linear.solvers import N_FOLDS, Fit, Problem, Trial, fit
+from cnnpipe.core.linear.model import Loss
+from cnnpipe.core.linear.plans import Plan, plan_fit
+from cnnpipe.core.linear.problem import Problem, Training, pose
+from cnnpipe.core.linear.search import Trial
+from cnnpipe.core.linear.training import Fit, fit_linear
 from cnnpipe.core.regions import Array
-from cnnpipe.core.settings import PathLike, as_amount, as_count, as_paths, one_of
-from cnnpipe.core.splits import number_in_order
+from cnnpipe.core.settings import PathLike, as_paths
 from cnnpipe.errors import CnnpipeError, about
 from cnnpipe.pipeline.rows import Dataset
 from cnnpipe.running.limits import memory_budget, require_memory
@@ -37,117 +37,117 @@ def train(
     max_iter: int = 500,
     loss: Loss | None = None,
     balance: bool = False,
+    calibrate: bool = False,
     labels: PathLike | None = None,
     seed: int = 0,
     output: PathLike = "model.zarr",
     threads: int | None = None,
     memory: int | str | None = None,
 ) -> Path:
-    """Fit a linear model to the training split of one or more joined maps. Returns the output's path.
+    """Fit a linear model to the training split, minimizing  mean loss + decay/2 · ‖W‖².
 
-    It minimizes  mean loss + decay/2 · ‖W‖².  `loss` is softmax for classes and ridge for numeric
-    targets unless it is given.
+    Parameters
+    ----------
+    maps : path or sequence of paths
+        The maps to train on. Several maps of the same images are joined side by side.
+    decay : float or "auto"
+        The weight decay. "auto" chooses it by cross-validation on the training split.
+    standardize : bool
+        Scale each input to unit variance.
+    intercept : bool
+        Fit an unpenalized intercept.
+    max_iter : int
+        The most iterations of a fit that has no closed form.
+    loss : {"softmax", "ridge"}, optional
+        By default softmax for classes, and ridge for numeric targets.
+    balance : bool
+        Give each class the same total weight.
+    calibrate : bool
+        Fit a temperature to a ridge classifier's held-out scores, so that it gives probabilities as softmax does.
+    labels : path, optional
+        A label table that overrides the stored labels.
+    seed : int
+        Deals the groups into folds.
+    output : path
+        The model to write.
+    threads : int, optional
+        The most threads that compute. By default, the CPUs that the job may use.
+    memory : int or str, optional
+        The most memory to take, in bytes or like "4G". A matrix that does not fit is streamed from disk.
+
+    Returns
+    -------
+    Path
+        The model's path.
+
+    Examples
+    --------
+    >>> cnnpipe.train("pooled.zarr", loss="ridge", calibrate=True)
+    PosixPath('model.zarr')
     """
-    fixed_decay = None if decay == "auto" else as_amount(decay, "--decay", zero=True)
-    max_iter, seed = as_count(max_iter, "--max-iter"), as_count(seed, "--seed", 0)
+    fixed_decay = None if decay == "auto" else decay
+    settings = Training(fixed_decay, standardize, intercept, max_iter, loss, balance, calibrate, seed)
     data = Dataset(as_paths(maps), labels)
     draft = Draft(output, "train", data.by_role, [Path(labels)] if labels else [])
-    loss = one_of(loss or ("ridge" if data.is_numeric else "softmax"), get_args(Loss), "--loss")
     chosen = (data.columns["split"] == "train") & data.is_labelled
     with about(data.name):
-        problem, classes = _pose(data, chosen, loss, balance, intercept)
-        if fixed_decay is None and problem.groups.max() == 0:
-            raise CnnpipeError("cross-validation needs training images in two groups or more; give a --decay")
-    plan = _plan(data, problem, N_FOLDS if fixed_decay is None else 1, memory_budget(memory))
-    if plan.closed_form:
-        importlib.import_module("scipy.linalg")  # It brings a thread pool, which must exist to be limited.
+        problem = pose(_truth(data, chosen), data.columns["group"][chosen], settings)
+    plan = _plan(data, problem, memory_budget(memory))
 
     with limited_threads(threads), draft:
-        shape, read = (len(problem.weights), data.width), functools.partial(data.rows, chosen)
-        matrix, scaling = scaled_matrix(read, shape, problem.weights, standardize, intercept, plan.in_memory)
-        if not scaling.mean_square:
-            raise CnnpipeError(
-                f"every training image has the same values in {data.name}; check the images and features"
-            )
-        score_name = "R²" if classes is None else "balanced accuracy" if balance else "accuracy"
-        report = functools.partial(_report_trial, score_name)
-        result = fit(matrix, problem, fixed_decay, scaling.mean_square, plan.closed_form, max_iter, seed, report)
-        model = LinearModel(*scaling.fold(result.parameters[:, :-1], result.parameters[:, -1]), loss, classes)
-        parameters = {
-            "loss": loss,
-            "decay": result.decay,
-            "standardize": standardize,
-            "intercept": intercept,
-            "balance": balance,
-            "max_iter": max_iter,
-            "seed": seed,
-            "labels": labels and os.path.relpath(Path(labels).resolve(), draft.target.parent),
-            "labels_hash": hash_of(Path(labels).read_bytes()) if labels and Path(labels).is_file() else None,
-        }
-        training = _report(result, score_name, shape[0])
-        return publish_model(draft, model, data.inputs, np.unique(data.pixel_hashes()[:, chosen]), parameters, training)
+        read, report = functools.partial(data.rows, chosen), functools.partial(_log_trial, problem)
+        with about(data.name):
+            fit = fit_linear(read, data.width, problem, plan, report)
+        _log_outcome(problem, fit)
+        used = dataclasses.replace(settings, loss=problem.loss, decay=fit.decay)
+        parameters = dataclasses.asdict(used) | _label_table(labels, draft)
+        training = {"images": len(problem.weights), "score_name": problem.score_name} | fit.summary()
+        trained_on = np.unique(data.pixel_hashes()[:, chosen])
+        return publish_model(draft, fit.model, data.inputs, trained_on, parameters, training)
 
 
-def _pose(data: Dataset, chosen: Array, loss: Loss, balance: bool, intercept: bool) -> tuple[Problem, Array | None]:
+def _truth(data: Dataset, chosen: Array) -> Array:
     if not chosen.any():
         raise CnnpipeError("there are no labelled training images; load some with --train, or give --labels")
-    groups = number_in_order(data.columns["group"][chosen])
-    weights = np.full(len(groups), 1 / len(groups))
-    if data.is_numeric:
-        targets = data.columns["target"][chosen]
-        if loss == "softmax" or balance:
-            raise CnnpipeError("the targets are numbers, and --loss softmax and --balance are for classes; drop them")
-        if not np.ptp(targets):
-            raise CnnpipeError(f"every training target is {targets[0]:g}; there is nothing to learn")
-        return Problem(loss, targets[None], None, weights, groups, intercept), None
-
-    classes = natural_order(data.columns["label"][chosen])
-    if len(classes) < 2:
-        raise CnnpipeError(f"the training images have one class only, '{classes[0]}'; training needs at least two")
-    if len(classes) > max(_MOST_SPARSE_CLASSES, len(groups) / 2) and all(
-        re.fullmatch(r"[-+.,\deE]+", c) for c in classes
-    ):
+    truth: Array = data.columns["target" if data.is_numeric else "label"][chosen]
+    distinct = set() if data.is_numeric else set(truth)
+    are_sparse = len(distinct) > max(_MOST_SPARSE_CLASSES, len(truth) / 2)
+    if are_sparse and all(re.fullmatch(r"[-+.,\deE]+", label) for label in distinct):
         raise CnnpipeError(
-            f"{len(groups):,} images have {len(classes):,} different numbers as labels; "
+            f"{len(truth):,} images have {len(distinct):,} different numbers as labels; "
             "to predict a number, load them as a target (--target-column)"
         )
-    numbers = class_numbers(data.columns["label"][chosen], classes)
-    if balance:
-        weights = 1 / (len(classes) * np.bincount(numbers)[numbers])
-    targets = np.where(numbers == np.arange(len(classes))[:, None], 1.0, 0.0 if loss == "softmax" else -1.0)
-    return Problem(loss, targets, numbers, weights, groups, intercept), np.array(classes, object)
+    return truth
 
 
-def _plan(data: Dataset, problem: Problem, n_folds: int, allowed: int) -> Plan:
+def _plan(data: Dataset, problem: Problem, allowed: int) -> Plan:
     itemsize = max(4, *(maps.chunking.numpy_dtype.itemsize for maps in data.inputs))
     reading = 5 * itemsize * data.batch_size * data.width + max(maps.chunking.chunk_bytes for maps in data.inputs)
-    ways = plans((len(problem.weights), data.width), len(problem.targets), n_folds, problem.loss, reading)
-    require_memory(min(way.peak_bytes for way in ways), allowed)
-    plan = next(way for way in ways if way.peak_bytes <= allowed)
+    plan = plan_fit(problem, data.width, reading, allowed)
+    require_memory(plan.peak_bytes, allowed)
+    if plan.closed_form:
+        importlib.import_module("scipy.linalg")  # It brings a thread pool, which must exist to be limited.
     streamed = "" if plan.in_memory else ", streamed from disk to stay within the memory allowed"
     log.info(f"Fitting {problem.loss} to {len(problem.weights):,} images of {data.width:,} values{streamed}.")
     return plan
 
 
-def _report_trial(score_name: str, trial: Trial) -> None:
-    log.info(f"  decay {trial.decay:<8.3g} {score_name} {trial.score:.4f}  loss {trial.loss:.4g}")
-
-
-def _report(result: Fit, score_name: str, n_images: int) -> dict[str, Any]:
-    validated = next((trial.score for trial in result.trials if trial.decay == result.decay), None)
-    if validated is not None:
-        log.info(f"Chose decay {result.decay:.3g}, with a cross-validated {score_name} of {validated:.4f}.")
-    log.info(f"The objective is {result.objective:.6f}, and the training {score_name} {result.score:.4f}.")
-    if not result.converged:
-        log.warning(f"stopped after {len(result.history)} iterations, before converging; raise --max-iter or --decay")
+def _label_table(labels: PathLike | None, draft: Draft) -> dict[str, Any]:
+    """Where the table is, seen from the model, and what it held: `evaluate` reads it again."""
     return {
-        "images": n_images,
-        "objective": result.objective,
-        "converged": result.converged,
-        "iterations": len(result.history),
-        "score_name": score_name,
-        "training_score": result.score,
-        "cross_validated_score": validated,
-        "objective_history": result.history,
-        "cross_validation": [trial._asdict() for trial in result.trials],
+        "labels": labels and os.path.relpath(Path(labels).resolve(), draft.target.parent),
+        "labels_hash": hash_of(Path(labels).read_bytes()) if labels and Path(labels).is_file() else None,
     }
+
+
+def _log_trial(problem: Problem, trial: Trial) -> None:
+    log.info(f"  decay {trial.decay:<8.3g} {problem.score_name} {trial.score:.4f}  loss {trial.loss:.4g}")
+
+
+def _log_outcome(problem: Problem, fit: Fit) -> None:
+    name = problem.score_name
+    if fit.validated_score is not None:
+        log.info(f"Chose decay {fit.decay:.3g}, with a cross-validated {name} of {fit.validated_score:.4f}.")
+    log.info(f"The objective is {fit.objective:.6f}, and the training {name} {fit.score:.4f}.")
+    if not fit.converged:
+        log.warning(f"stopped after {len(fit.history)} iterations, before converging; raise --max-iter or --decay")

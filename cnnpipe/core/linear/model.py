@@ -14,6 +14,7 @@ class LinearModel:
     intercept: Array
     loss: Loss
     classes: Array | None
+    temperature: float | None = None  # With one, a ridge classifier gives probabilities.
 
     def scores(self, rows: Array) -> Array:
         """(image, class), in float64: with standardizing folded in, the terms can be large and cancel."""
@@ -24,8 +25,13 @@ class LinearModel:
         return scores[:, 0] if self.classes is None else self.classes[scores.argmax(axis=1)]
 
     def probabilities(self, scores: Array) -> Array | None:
-        if self.loss != "softmax":
-            return None
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-        probabilities: Array = odds / odds.sum(axis=1, keepdims=True)
-        return probabilities
+        if self.loss == "softmax":
+            return softmax(scores)
+        return None if self.temperature is None else softmax(scores / self.temperature)
+
+
+def softmax(scores: Array) -> Array:
+    """Probabilities along the last axis."""
+    odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    probabilities: Array = odds / odds.sum(axis=-1, keepdims=True)
+    return probabilities

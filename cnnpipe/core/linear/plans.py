@@ -5,6 +5,7 @@ from typing import NamedTuple
 from cnnpipe.core.budget import COLUMN_BYTES, PYTHON_BYTES
 from cnnpipe.core.linear.descent import HISTORY, RANK, SKETCH_VALUES
 from cnnpipe.core.linear.model import Loss
+from cnnpipe.core.linear.problem import N_FOLDS, Problem
 
 _MiB = 2**20
 
@@ -15,7 +16,15 @@ class Plan(NamedTuple):
     peak_bytes: int
 
 
-def plans(shape: tuple[int, int], n_outputs: int, n_folds: int, loss: Loss, reading_bytes: int) -> list[Plan]:
+def plan_fit(problem: Problem, n_columns: int, reading_bytes: int, allowed_bytes: int) -> Plan:
+    """The fastest way that fits in the memory allowed, or else the one that takes least."""
+    shape, n_folds = (len(problem.weights), n_columns), N_FOLDS if problem.is_validated else 1
+    ways = _plans(shape, len(problem.targets), n_folds, problem.loss, reading_bytes)
+    smallest = min(ways, key=lambda way: way.peak_bytes)
+    return next((way for way in ways if way.peak_bytes <= allowed_bytes), smallest)
+
+
+def _plans(shape: tuple[int, int], n_outputs: int, n_folds: int, loss: Loss, reading_bytes: int) -> list[Plan]:
     """Every way to fit, the fastest first."""
     n_rows, n_columns = shape
     base = PYTHON_BYTES + 2 * COLUMN_BYTES * n_rows + reading_bytes + 16 * _MiB

@@ -22,7 +22,7 @@ def _cholesky(gram: Array, decay: float, n_penalized: int) -> Array:
     gram[np.diag_indices(n_penalized)] += decay
     factor, failed = get_lapack_funcs("potrf", [gram])(gram, lower=True, overwrite_a=True)
     if failed:
-        raise CnnpipeError(f"ridge has no single solution at --decay {decay:g}; use a larger decay, or auto")
+        raise CnnpipeError(f"ridge has no single solution at a decay of {decay:g}; use a larger decay, or auto")
     return np.asarray(factor)
 
 
