@@ -12,6 +12,10 @@ class UsageError(CnnpipeError):
     """Arguments that are wrong whatever the files hold."""
 
 
+class BadImageError(CnnpipeError):
+    """One image cannot be used. `--skip-bad` passes over these."""
+
+
 class DamageError(CnnpipeError):
     """A stored chunk or metadata file is missing, or is not what was written or first read."""
 

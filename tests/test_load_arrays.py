@@ -4,6 +4,7 @@ import gzip
 import struct
 from pathlib import Path
 
+import h5py
 import hdf5storage
 import numpy as np
 import pytest
@@ -60,6 +61,43 @@ def test_matlabs_other_types(save, labels):
 def test_images_in_a_cell_or_a_struct(save, images, remedy):
     save("a.mat", {"images": images, "labels": LABELS + 1.0})
     assert remedy in refused("load-images", "a.mat")
+
+
+def matlab_object(name, kind):
+    """A variable of class mxOPAQUE, as MATLAB's save -v7 writes categorical and string arrays."""
+
+    def element(element_type, content):
+        return struct.pack("<2I", element_type, len(content)) + content + bytes(-len(content) % 8)
+
+    def flags(matlab_class):
+        return element(6, struct.pack("<2I", matlab_class, 0))
+
+    reference = flags(13) + element(5, struct.pack("<2i", 6, 1)) + element(1, b"")
+    reference += element(6, struct.pack("<6I", 0xDD000000, 2, 1, 1, 1, 1))
+    texts = b"".join(element(1, text.encode()) for text in (name, "MCOS", kind))
+    return element(14, flags(17) + texts + element(14, reference))
+
+
+@pytest.mark.parametrize("kind", ["categorical", "string"])
+@pytest.mark.parametrize("others", [b"", matlab_object("taken", "datetime")], ids=["alone", "beside another"])
+def test_matlabs_objects_are_refused_by_name(kind, others):
+    scipy.io.savemat("old.mat", {"images": IMAGES})
+    Path("old.mat").write_bytes(Path("old.mat").read_bytes() + matlab_object("labels", kind) + others)
+    save_73("new.mat", {"images": IMAGES[:6], "labels": np.uint32([[0xDD000000, 2, 1, 1, 1, 1]])})
+    with h5py.File("new.mat", "r+") as file:
+        file["labels"].attrs.update(MATLAB_class=np.bytes_(kind), MATLAB_object_decode=3)
+    for source in ("old.mat", "new.mat"):
+        with pytest.raises(cnnpipe.CnnpipeError, match=rf"'labels' in {source}.* MATLAB {kind}.* cellstr\(labels\)"):
+            cnnpipe.load_images(source)
+
+
+@pytest.mark.parametrize("save", [scipy.io.savemat, save_73])
+def test_complex_numbers_are_refused_only_as_images(save):
+    save("a.mat", {"images": IMAGES * (1 + 1j), "labels": LABELS})
+    with pytest.raises(cnnpipe.CnnpipeError, match="complex128 values"):
+        cnnpipe.load_images("a.mat")
+    save("b.mat", {"images": IMAGES > 99, "labels": LABELS, "phases": LABELS * 1j})
+    np.testing.assert_array_equal(read(cnnpipe.load_images("b.mat")), 255 * (IMAGES > 99))
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])

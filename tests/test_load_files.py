@@ -168,7 +168,7 @@ def test_misnamed_files_and_broken_exif():
 
 def test_depth_is_never_lost_or_mixed_silently():
     Path("a.ppm").write_bytes(b"P6 32 24 65535\n" + PICTURE.astype(">u2").tobytes())
-    assert "more than 8 bits" in refused("load-images", "a.ppm")
+    np.testing.assert_array_equal(loaded("a.ppm")[0], PICTURE)
     save_picture("a/8.png", PICTURE)
     tifffile.imwrite("a/12.tif", PICTURE.astype(np.uint16) * 16)
     assert "another value range" in refused("load-images", "a")

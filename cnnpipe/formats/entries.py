@@ -13,7 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cnnpipe.core.regions import Array, Shape, describe
+from cnnpipe.errors import BadImageError as BadImageError
 from cnnpipe.errors import CnnpipeError
+from cnnpipe.formats.images.declared import AS_STORED, Choices, Declared
+from cnnpipe.formats.images.stored import StoredImage
 
 MOST_PIXELS = 178_000_000  # Just under Pillow's own limit.
 MOST_VALUES = 2**31
@@ -27,22 +30,22 @@ SPLIT_NAMES = {
 _NOT_AVAILABLE = {"", "na", "n/a", "#n/a", "<na>", "nan", "null"}
 
 
-class BadImageError(CnnpipeError):
-    """One image cannot be used. `--skip-bad` passes over these."""
-
-
 class Entry(NamedTuple):
     id: str
-    reader: Callable[[Any], Array]
+    reader: Callable[[Any], StoredImage]
     key: str | int  # A file's path, or an image's position in an array.
     label: str = ""
     split: str = ""  # Empty where the source names none.
     group: str = ""
     target: float = math.nan
 
-    def read(self) -> Array:
-        """(row, column, channel), in the source's own type."""
+    def open(self) -> StoredImage:
         return self.reader(self.key)
+
+    def read(self) -> Array:
+        """(row, column, channel), as this image alone would be understood."""
+        image = self.open()
+        return image.shown(Choices(band_count=image.band_count)).pixels
 
     @property
     def is_file(self) -> bool:
@@ -63,7 +66,7 @@ class Variable:
     select: Callable[[tuple[slice, ...]], Any]
     chunks: Shape | None = None
     dimensions: tuple[str | None, ...] = ()
-    nodata: float | None = None  # What the file says marks a missing value.
+    declared: Declared = AS_STORED
 
     @classmethod
     def of(cls, path: Path, name: str, values: Array) -> "Variable":
@@ -81,6 +84,7 @@ class Reading:
     layout: str | None = None
     columns: dict[str, str] = field(default_factory=dict)  # A manifest's own names for its columns.
     wants_labels: bool = True
+    band_count: int | None = None  # What a model expects of each image.
     passed_over: collections.Counter[str] = field(default_factory=collections.Counter)
 
 

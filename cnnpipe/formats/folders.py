@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from cnnpipe.core.linear.metrics import natural_order
-from cnnpipe.core.regions import Array
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.entries import SPLIT_NAMES, Entry, Reading
 from cnnpipe.formats.images import pictures
+from cnnpipe.formats.images.stored import StoredImage
 from cnnpipe.formats.labels.tables import read_table
 
 _CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
@@ -31,8 +31,8 @@ def _as_text(name: str) -> str:
 
 
 @functools.cache
-def _reader(layout: str | None) -> Callable[[str], Array]:
-    return functools.partial(pictures.read_picture, layout=layout)
+def _reader(layout: str | None) -> Callable[[str], StoredImage]:
+    return functools.partial(pictures.open_picture, layout=layout)
 
 
 def _walk(folder: Path, options: Reading, above: frozenset[Path]) -> Iterator[tuple[Path, list[str]]]:

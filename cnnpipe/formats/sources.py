@@ -6,6 +6,7 @@ from pathlib import Path
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.arrays import binaries, variables
 from cnnpipe.formats.arrays.labelled import read_arrays
+from cnnpipe.formats.arrays.zarr_stores import is_zarr
 from cnnpipe.formats.entries import Entry, Reading
 from cnnpipe.formats.folders import file_entry, is_clutter, read_folder, read_manifest
 from cnnpipe.formats.images import pictures
@@ -18,7 +19,7 @@ def read_source(path: Path, options: Reading) -> list[Entry]:
     if not path.exists():
         raise CnnpipeError(f"{path} does not exist; check the path")
     suffix = path.suffix.lower()
-    if variables.is_zarr(path) or (path.is_file() and suffix in variables.SUFFIXES):
+    if is_zarr(path) or (path.is_file() and suffix in variables.SUFFIXES):
         entries = read_arrays(path, options)
     elif path.is_dir():
         entries = _read_data_set(path, options) or read_folder(path, options)

@@ -2,17 +2,24 @@
 
 import functools
 import math
+import re
 
 import numpy as np
 
 from cnnpipe.core.regions import Array, Shape, describe
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.entries import Entry, Variable, require_sane_size
-from cnnpipe.formats.images.pixels import fill_missing
+from cnnpipe.formats.images.stored import StoredImage
 
 # n: image, h: row, w: column, c: channel
 _LAYOUTS = {4: ("nhwc", "nchw", "hwcn"), 3: ("nhw", "hwn", "hwc"), 2: ("nw", "hw")}
-_DIMENSION_LETTERS = {"image": "n", "row": "h", "y": "h", "column": "w", "x": "w", "channel": "c", "band": "c"}
+_AXIS_NAMES = {
+    "n": r"n|(image|sample|example|tile|chip|patch)(e?s)?|batch|index|id",
+    "h": r"h|y|rows?|height|lat|latitude|northing",
+    "w": r"w|x|col(umn)?s?|width|lon|longitude|easting",
+    "c": r"c|(channel|band|wavelength|colou?r)s?|rgba?",
+}
+_TIME_NAMES = ("t", "time", "date", "frame")
 _SLAB_VALUES = 2**21
 MOST_IMAGES = 50_000_000
 
@@ -26,11 +33,43 @@ def _sizes(layout: str, shape: Shape) -> tuple[int, int, int, int]:
     return n, h, w, c
 
 
-def choose_layout(variable: Variable, given: str | None, n_labels: int | None, usual: str = "") -> str:
+def _named_letters(dimensions: tuple[str | None, ...]) -> str:
+    """A letter for each axis whose name is known, and a dot for each other. Times are images unless others are."""
+    names = [(name or "").casefold() for name in dimensions]
+    letters = [next((axis for axis in "nhwc" if re.fullmatch(_AXIS_NAMES[axis], name)), ".") for name in names]
+    if "n" not in letters:
+        letters = ["n" if name in _TIME_NAMES else letter for name, letter in zip(names, letters, strict=True)]
+    return "".join(letter if letters.count(letter) == 1 else "." for letter in letters)
+
+
+def _possible_layouts(variable: Variable, band_count: int | None) -> list[str]:
+    """Those that agree with the axes' names, and with the bands that a model expects where any does."""
+    n_axes = len(variable.shape)
+    named = _named_letters(variable.dimensions) or "." * n_axes
+    layouts = [layout for layout in _LAYOUTS.get(n_axes, ()) if re.fullmatch(named, layout)]
+    if band_count and band_count > 1:
+        if re.fullmatch(named, "chw") and variable.shape[0] == band_count and variable.shape[2] != band_count:
+            return ["chw"]
+        layouts = [layout for layout in layouts if _sizes(layout, variable.shape)[3] == band_count] or layouts
+    if layouts or n_axes not in _LAYOUTS:
+        return layouts
+    completed = _completed(named)
+    return [completed] if is_layout(completed) else list(_LAYOUTS[n_axes])
+
+
+def _completed(named: str) -> str:
+    """A rare order, with the letters that it needs most in the unnamed places."""
+    most_needed = [letter for letter in "whnc" if letter not in named][: named.count(".")]
+    spare = iter(sorted(most_needed, key="nhwc".index))
+    return "".join(next(spare) if letter == "." else letter for letter in named)
+
+
+def choose_layout(
+    variable: Variable, given: str | None, n_labels: int | None, usual: str = "", band_count: int | None = None
+) -> str:
     """Images tend to be square and to have few channels. `usual` is the format's convention, and wins ties."""
     shape, place = variable.shape, f"'{variable.name}' in {variable.path} is {describe(variable.shape) or 'a scalar'}"
-    named = "".join(_DIMENSION_LETTERS.get(name or "", "?") for name in variable.dimensions)
-    layouts = [given] if given else [named] if is_layout(named) else _LAYOUTS.get(len(shape), ())
+    layouts = [given] if given else _possible_layouts(variable, band_count if n_labels in (None, 1) else None)
     if not layouts or len(layouts[0]) != len(shape):
         raise CnnpipeError(f"{place}, which is not {f'--layout {given}' if given else 'an array of images'}")
     fitting = [layout for layout in layouts if n_labels in (None, _sizes(layout, shape)[0])]
@@ -67,8 +106,7 @@ def stack_entries(variable: Variable, layout: str, prefix: str) -> list[Entry]:
         values = values.reshape(values.shape + (1,) * (4 - values.ndim))
         return np.ascontiguousarray(values.transpose([full_layout.index(axis) for axis in "nhwc"]))
 
-    def read(index: int) -> Array:
-        image: Array = read_slab(index // slab * slab)[index % slab]
-        return image if variable.nodata is None else fill_missing(image, variable.nodata, f"{prefix}:{index}")
+    def read(index: int) -> StoredImage:
+        return StoredImage(f"{prefix}:{index}", read_slab(index // slab * slab)[index % slab], variable.declared)
 
     return [Entry(f"{prefix}:{index}", read, index) for index in range(n_images)]

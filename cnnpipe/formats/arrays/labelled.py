@@ -11,6 +11,7 @@ from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.arrays.axes import choose_layout, stack_entries
 from cnnpipe.formats.arrays.variables import open_variables
 from cnnpipe.formats.entries import SPLIT_NAMES, Entry, Reading, Variable, clean_label, clean_split
+from cnnpipe.formats.images.declared import AS_STORED, Choices
 from cnnpipe.formats.weights.patch_features import square_patch
 
 
@@ -92,6 +93,9 @@ def _labelled(
 
 def _column(variable: Variable, role: str, first_class: int) -> Array:
     values = variable.read()
+    if variable.declared is not AS_STORED:
+        decoded, missing = variable.declared.decode(values.reshape(-1, 1, 1), Choices())
+        values = (decoded if missing is None else np.where(missing, np.nan, decoded)).reshape(values.shape)
     if values.size == max(values.shape, default=1):
         return values.ravel()
     if role == "label" and values.ndim == 2 and values.dtype.kind in "buif":

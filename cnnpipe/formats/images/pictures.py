@@ -1,34 +1,48 @@
-"""Decodes one image file to an upright array (row, column, channel), with transparency on white."""
+"""Decodes one image file of any format."""
 
 import functools
 import io
+import re
 import struct
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from cnnpipe.core.regions import Array
-from cnnpipe.errors import missing_extra
-from cnnpipe.formats.entries import MOST_PIXELS, BadImageError, reading, require_sane_size
-from cnnpipe.formats.images.pixels import on_white, upright
+from cnnpipe.errors import BadImageError, missing_extra
+from cnnpipe.formats.entries import MOST_PIXELS, reading, require_sane_size
+from cnnpipe.formats.images.declared import AS_STORED, Declared
+from cnnpipe.formats.images.pixels import upright
+from cnnpipe.formats.images.stored import StoredImage
 
-_JPEG, _TIFF, _HEIC = (".jpg", ".jpeg", ".jpe", ".jfif"), (".tif", ".tiff"), (".heic", ".heif")
-SUFFIXES = (".png", ".bmp", ".webp", ".gif", ".pgm", ".ppm", *_JPEG, *_TIFF, *_HEIC)
+JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
+TIFF_SUFFIXES = (".tif", ".tiff", ".gtif", ".gtiff", ".geotif", ".geotiff", ".btf", ".tf8", ".svs", ".qptiff")
+_OTHER_SUFFIXES = (".png", ".bmp", ".webp", ".gif", ".avif", ".heic", ".heif", ".pbm", ".pgm", ".ppm", ".pnm")
+SUFFIXES = (*JPEG_SUFFIXES, *_OTHER_SUFFIXES, *TIFF_SUFFIXES)
+
 # Some of Pillow's other formats start outside programs.
 _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
+_ANIMATED_FORMATS = ("PNG", "GIF", "WEBP", "AVIF")
+_WITH_ALPHA = Declared(alpha="straight")
+_PNG_BIT_DEPTH = 24  # Where in the file it stands.
+_PPM_HEADER = re.compile(rb"P[36](?:(?:\s|#[^\r\n]*+)++(\d++)){3}\s")  # The group keeps the last number: white.
 
 
-def read_picture(path: str, layout: str | None = None) -> Array:
+def open_picture(path: str, layout: str | None = None) -> StoredImage:
     """Goes by content, since files are often misnamed."""
     with reading(path, "an image", BadImageError), open(path, "rb") as file:  # noqa: PTH123 (faster than Path)
-        head = file.peek(8)
+        head = file.peek(32)[:32]
         if head.startswith((b"II", b"MM")):
-            from cnnpipe.formats.images.tiffs import read_tiff
+            from cnnpipe.formats.images.tiffs import open_tiff
 
-            if (pixels := read_tiff(path, layout)) is not None:
-                return pixels
-        return _read_with_pillow(file, path, (_register_heic(),) if head[4:8] == b"ftyp" else _PILLOW_FORMATS)
+            with open_tiff(path, layout) as tiff:
+                if not tiff.needs_pillow:
+                    return tiff.read()
+                return _read_with_pillow(file, path, ("TIFF",))._replace(has_other_pages=tiff.has_other_pages)
+        if head[4:8] == b"ftyp":
+            return _read_with_pillow(file, path, ("AVIF" if b"avif" in head else _register_heic(),))
+        return _read_with_pillow(file, path, _PILLOW_FORMATS)
 
 
 @functools.cache
@@ -41,7 +55,7 @@ def _register_heic() -> str:
     return "HEIF"
 
 
-def _read_with_pillow(file: BinaryIO, path: str, formats: tuple[str, ...]) -> Array:
+def _read_with_pillow(file: BinaryIO, path: str, formats: tuple[str, ...]) -> StoredImage:
     try:
         picture: Image.Image = Image.open(file, formats=formats)
     except Image.DecompressionBombError:
@@ -50,18 +64,18 @@ def _read_with_pillow(file: BinaryIO, path: str, formats: tuple[str, ...]) -> Ar
         raise BadImageError(f"{path} is damaged, or is in no known image format") from None
     require_sane_size(path, (picture.height, picture.width))
     if picture.format == "PNG":
-        file.seek(0)
-        content = io.BytesIO(file.read())
-        Image.open(content).verify()  # Decoding alone ignores the checksums.
-        return upright(_read_png(picture, content), _orientation(picture))
-    if picture.format == "PPM" and picture.mode == "RGB" and _most_ppm_value(picture) > 255:
-        raise BadImageError(f"{path} is a PPM of more than 8 bits, which would be cut to 8; save it as PNG or TIFF")
-    return upright(_as_array(picture), _orientation(picture))
+        values, declared = _read_png(picture, _content(file))
+    elif picture.format == "PPM" and picture.mode == "RGB":
+        values, declared = _read_ppm(picture, _content(file))
+    else:
+        values, declared = _as_array(picture)
+    is_animated = picture.format in _ANIMATED_FORMATS and getattr(picture, "is_animated", False)
+    return StoredImage(path, upright(values, _orientation(picture)), declared, None, is_animated)
 
 
-def _most_ppm_value(picture: Any) -> int:
-    arguments = picture.tile[0].args
-    return 255 if isinstance(arguments, str) else int(arguments[1])
+def _content(file: BinaryIO) -> bytes:
+    file.seek(0)
+    return file.read()
 
 
 def _orientation(picture: Image.Image) -> int:
@@ -71,33 +85,37 @@ def _orientation(picture: Image.Image) -> int:
         return 1
 
 
-def _as_array(picture: Image.Image) -> Array:
+def _as_array(picture: Image.Image) -> tuple[Array, Declared]:
     if picture.mode.startswith(("I", "F")):
-        pixels = np.asarray(picture)[..., None]
-        return pixels.astype(np.uint16) if picture.format == "PPM" and picture.mode == "I" else pixels
-    mode = "L" if picture.mode in ("1", "L", "LA") else "RGB"
-    if picture.has_transparency_data:
-        return on_white(np.asarray(picture.convert(mode + "A")))
-    return np.atleast_3d(np.asarray(picture if picture.mode == mode else picture.convert(mode)))
+        values = np.asarray(picture)[..., None]
+        return values.astype(np.uint16) if picture.format == "PPM" and picture.mode == "I" else values, AS_STORED
+    has_alpha = picture.has_transparency_data
+    mode = ("L" if picture.mode in ("1", "L", "LA") else "RGB") + "A" * has_alpha
+    values = np.atleast_3d(np.asarray(picture if picture.mode == mode else picture.convert(mode)))
+    return values, _WITH_ALPHA if has_alpha else AS_STORED
 
 
-def _read_png(picture: Image.Image, content: io.BytesIO) -> Array:
-    """Pillow keeps only the high byte of 16-bit colour. Decoding again as little-endian gives the low one."""
-
-    def decoded_as(raw_mode: str) -> Array:
-        again = Image.open(content)
-        again.tile = [tile._replace(args=raw_mode) for tile in again.tile]
-        return np.asarray(again)
-
-    raw_mode = picture.tile[0].args  # type: ignore[attr-defined]
-    if raw_mode == "LA;16B":
-        return on_white(decoded_as("RGBA").view(">u2").astype(np.uint16))
-    if raw_mode in ("RGB;16B", "RGBA;16B"):
-        pixels = decoded_as(raw_mode).astype(np.uint16) << 8 | decoded_as(raw_mode.replace("16B", "16L"))
-    elif raw_mode == "I;16B":
-        pixels = np.asarray(picture).astype(np.uint16)[..., None]
-    else:
+def _read_png(picture: Image.Image, content: bytes) -> tuple[Array, Declared]:
+    Image.open(io.BytesIO(content)).verify()  # Decoding alone ignores the checksums.
+    if content[_PNG_BIT_DEPTH] < 16:
         return _as_array(picture)
-    if "transparency" in picture.info:
-        pixels[(pixels == picture.info["transparency"]).all(axis=2)] = 65535
-    return on_white(pixels) if pixels.shape[2] == 4 else pixels
+    import imagecodecs  # Pillow keeps only the high byte of 16-bit colour.
+
+    values = np.atleast_3d(imagecodecs.png_decode(content))
+    return values, _WITH_ALPHA if values.shape[2] in (2, 4) else AS_STORED
+
+
+def _read_ppm(picture: Image.Image, content: bytes) -> tuple[Array, Declared]:
+    """Pillow cuts colour to 8 bits here too."""
+    header = _PPM_HEADER.match(content)
+    if header is None:
+        raise ValueError("its header is damaged")
+    white, body = int(header[1]), content[header.end() :]
+    if white <= 255:
+        return _as_array(picture)
+    shape = picture.height, picture.width, 3
+    if content.startswith(b"P3"):
+        values = np.array(body.split(), np.uint16).reshape(shape)
+    else:
+        values = np.frombuffer(body, ">u2", 3 * picture.height * picture.width).reshape(shape).astype(np.uint16)
+    return values, Declared(top=white)

@@ -1,23 +1,40 @@
-"""What a file's own tags ask of its pixels (row, column, channel): opacity, orientation and missing values."""
+"""Arithmetic on pixels (row, column, channel): opacity, orientation and rounding."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from cnnpipe.core.regions import Array
-from cnnpipe.formats.entries import BadImageError
+from cnnpipe.core.regions import Array, spans
 
-_EXTREME = 1e30  # A marker such as float32's minimum is seldom typed in full.
+_STRIP_VALUES = 2**18  # Floats are made for this many values at a time.
 
 
-def on_white(pixels: Array, premultiplied: bool = False) -> Array:
-    """Drop the last channel, which is opacity."""
-    white = np.iinfo(pixels.dtype).max
-    colours, opacity = pixels[..., :-1], pixels[..., -1:] / np.float32(white)
-    if opacity.min() == 1:
+def white_level(dtype: np.dtype[Any]) -> int:
+    return int(np.iinfo(dtype).max) if dtype.kind in "iu" else 1
+
+
+def opaque_level(alpha: Array) -> int:
+    """GDAL writes 255 for opaque even in wider types."""
+    levels = (1, 255, 65535) if alpha.dtype.kind == "f" else (min(255, white_level(alpha.dtype)),)
+    peak = alpha.max()
+    return next((level for level in levels if peak <= level), white_level(alpha.dtype))
+
+
+def looks_like_opacity(band: Array) -> bool:
+    """Real alpha is mostly all or nothing."""
+    return bool(2 * np.count_nonzero(band == opaque_level(band)) > np.count_nonzero(band))
+
+
+def on_white(colours: Array, alpha: Array, premultiplied: bool = False) -> Array:
+    white = white_level(colours.dtype)
+    if alpha.min() == white:
         return colours
-    return rounded(colours * (1 if premultiplied else opacity) + white * (1 - opacity), pixels.dtype)
+    shown = np.empty(colours.shape, colours.dtype)
+    for rows in spans(len(colours), max(1, _STRIP_VALUES // colours[0].size)):
+        opacity = alpha[rows] / np.float32(white)
+        covering = colours[rows] if premultiplied else colours[rows] * opacity
+        shown[rows] = rounded(covering + white * (1 - opacity), colours.dtype)
+    return shown
 
 
 def upright(pixels: Array, orientation: int) -> Array:
@@ -27,22 +44,15 @@ def upright(pixels: Array, orientation: int) -> Array:
     return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
 
-def fill_missing(pixels: Array, nodata: float, name: str) -> Array:
-    """Pixels that hold `nodata` take their band's mean."""
-    with np.errstate(over="ignore"):
-        if math.isnan(nodata) or abs(nodata) > _EXTREME:
-            missing = np.isclose(pixels, np.float64(nodata), rtol=1e-4, equal_nan=True)
-        else:
-            missing = pixels == nodata
-    if not missing.any():
-        return pixels
-    if missing.all(axis=(0, 1)).any():
-        raise BadImageError(f"{name} has a band in which every pixel is {nodata:g}, the nodata value")
-    means = pixels.mean(axis=(0, 1), where=~missing, dtype=np.float64)
-    return np.where(missing, rounded(means, pixels.dtype), pixels)
-
-
 def rounded(values: Array, dtype: np.dtype[Any]) -> Array:
     if dtype.kind != "f":
         values = np.clip(np.rint(values, dtype=np.float64), np.iinfo(dtype).min, np.iinfo(dtype).max)
     return values.astype(dtype)
+
+
+def fill_missing(pixels: Array, nodata: float, name: str) -> Array:
+    """Pixels that hold `nodata` take their band's mean."""
+    from cnnpipe.formats.images.declared import Choices
+    from cnnpipe.formats.images.stored import StoredImage
+
+    return StoredImage(name, pixels).shown(Choices(nodata=nodata)).pixels
