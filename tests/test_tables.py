@@ -16,6 +16,18 @@ def pictures(in_empty_folder):
         save_picture(f"set/img/{name}.png", noise(4, 4, 3, seed=seed))
 
 
+def as_r_writes(delimiter):
+    """write.table leaves the column of row names out of the header."""
+    header, *rows = (line.split(",") for line in CLEAN.splitlines())
+    rows = [header, *([str(number), *cells] for number, cells in enumerate(rows, 1))]
+    return "".join(delimiter.join(f'"{cell}"' if cell else "NA" for cell in cells) + "\n" for cells in rows)
+
+
+def with_notes(delimiter, *notes):
+    lines = zip(CLEAN.replace(",", delimiter).splitlines(), ["note", *notes], strict=True)
+    return "".join(f"{line}{delimiter}{note}\n" for line, note in lines)
+
+
 def load(text, encoding="utf-8", **options):
     Path("set/table.csv").write_bytes(text.encode(encoding))
     return cnnpipe.load_images("set/table.csv", **options)
@@ -31,6 +43,18 @@ def load(text, encoding="utf-8", **options):
         ("Photos, 2026,,\n,,,\n" + CLEAN.replace("\n", ",,\n\n") + ",,,\n", "utf-8"),
         (CLEAN.replace("path,label", ' Path , "LABEL"').replace("train", " Train ").replace("/", "\\"), "utf-8"),
         (CLEAN.replace("png,,", "png,NA,").replace("test", "val"), "utf-8"),
+        (CLEAN.replace("label", "Class").replace("img/a.png", "IMG/A").replace("b.png", "B.PNG"), "utf-8"),
+        (CLEAN.replace("img/", "").replace(".png", ""), "utf-8"),
+        (CLEAN.replace("img/", "C:\\Users\\me\\My photos\\"), "utf-8"),
+        (CLEAN.replace("img/", "data/set/img/"), "utf-8"),
+        (as_r_writes(" "), "utf-8"),
+        (as_r_writes(","), "utf-8"),
+        ('"",' + as_r_writes(","), "utf-8"),
+        (as_r_writes("\t").replace('"', ""), "utf-8"),
+        (with_notes("\t", '"5 inch', "", '6 inch"'), "utf-8"),
+        (with_notes("\t", '"', '"', "x"), "utf-8"),
+        (with_notes("\t", "x", "y", '"z'), "utf-8"),
+        (with_notes(",", '"one,\ntwo, three, four, five, six"', '5" nail', ""), "utf-8"),
     ],
 )
 def test_a_manifest_in_any_dress(text, encoding):
@@ -39,6 +63,32 @@ def test_a_manifest_in_any_dress(text, encoding):
     assert column(images, "label") == ["café", "dog", ""]
     assert column(images, "split") == ["train", "test", "unlabeled"]
     assert column(images, "group") == ["g1", "g2", "set/img/c.png"]
+
+
+def test_names_as_other_systems_and_spreadsheets_spell_them():
+    files = ["set/img/cafe\u0301.png", "set/img/007.JPEG", "set/img/12.png", "set/img/A.png"]
+    for file in files:
+        save_picture(file, noise(4, 4, 3))
+    assert column(load("path\nimg/caf\xe9.png\nimg/7.jpg\nimg/12.0\nimg/A\n"), "id") == files
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("path\nimg/a.png\nb.png\n", "set/b.png cannot be read"),
+        ("path\nother/a.png\n", "set/other/a.png cannot be read"),
+        ("path\nimg/a.jpg\n", "set/img/a.jpg cannot be read"),
+        ("path\nimg/c\n", "could be set/img/c.jpg or set/img/c.png"),
+        ("path\nimg/a\nimg/../img/a.png\n", "lines 2 and 3"),
+        ('path,label\nimg/a.png,"5 inch\nimg/b.png,6"\n', "line 2: a quotation mark is never closed"),
+        ('path,note\nimg/a.png,"5 inch\nimg/b.png,"6 inch\n', "line 2: a quotation mark is never closed"),
+        ("path,target\n1,2,5\n2,3,5\n", "line 2 has more cells"),
+    ],
+)
+def test_no_row_takes_another_file_or_swallows_another_row(text, cause):
+    save_picture("set/img/c.jpg", noise(4, 4, 3))
+    with pytest.raises(cnnpipe.CnnpipeError, match=cause):
+        load(text)
 
 
 def test_other_column_names_and_decimal_commas():

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import math
 import re
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,17 +16,10 @@ from cnnpipe.errors import BadImageError as BadImageError
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.images.declared import AS_STORED, Choices, Declared
 from cnnpipe.formats.images.stored import StoredImage
+from cnnpipe.formats.labels.spelling import require_distinct_spellings as require_distinct_spellings
 
 MOST_PIXELS = 178_000_000  # Just under Pillow's own limit.
 MOST_VALUES = 2**31
-
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("test", "testing"), "test"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("unlabeled", "unlabelled"), "unlabeled"),
-}
-_NOT_AVAILABLE = {"", "na", "n/a", "#n/a", "<na>", "nan", "null"}
 
 
 class Entry(NamedTuple):
@@ -56,7 +48,7 @@ class Entry(NamedTuple):
         return bool(self.label) or not math.isnan(self.target)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Variable:
     """A named array in a file, read when it is asked for."""
 
@@ -72,6 +64,10 @@ class Variable:
     def of(cls, path: Path, name: str, values: Array) -> "Variable":
         return cls(path, name, values.shape, values.__getitem__)
 
+    @property
+    def is_matlabs(self) -> bool:
+        return self.path.suffix.lower() == ".mat"
+
     def read(self, region: tuple[slice, ...] | None = None) -> Array:
         with reading(f"'{self.name}' in {self.path}", "an array"):
             return np.asarray(self.select(region or (slice(None),) * len(self.shape)))
@@ -85,7 +81,16 @@ class Reading:
     columns: dict[str, str] = field(default_factory=dict)  # A manifest's own names for its columns.
     wants_labels: bool = True
     band_count: int | None = None  # What a model expects of each image.
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    label_from: re.Pattern[str] | None = None
+    group_from: re.Pattern[str] | None = None
+    known_classes: set[str] = field(default_factory=set)  # From --classes, a model, or the sources before this one.
     passed_over: collections.Counter[str] = field(default_factory=collections.Counter)
+
+    def pass_over(self, kind: str, count: int) -> None:
+        if count:
+            self.passed_over[kind] += count
 
 
 @contextlib.contextmanager
@@ -109,32 +114,3 @@ def require_sane_size(name: object, shape: Sequence[int]) -> None:
         )
     if 0 in shape:
         raise BadImageError(f"{name} is empty ({describe(shape)})")
-
-
-def is_missing(text: str) -> bool:
-    return text.strip().casefold() in _NOT_AVAILABLE
-
-
-def clean_label(text: str) -> str:
-    """pandas writes the class 1 as 1.0 once a column has a blank."""
-    text = unicodedata.normalize("NFC", text.strip())
-    return "" if is_missing(text) else re.sub(r"^(-?\d+)\.0+$", r"\1", text)
-
-
-def clean_split(text: str, place: str) -> str:
-    if is_missing(text):
-        return ""
-    if (name := text.strip().casefold()) not in SPLIT_NAMES:
-        raise CnnpipeError(f"{place}: the split '{text}' is unknown; use train, test, val or unlabeled")
-    return SPLIT_NAMES[name]
-
-
-def require_distinct_spellings(labels: set[str]) -> None:
-    """Cat and cat are probably one class. Single letters may really differ by case."""
-    seen: dict[str, str] = {}
-    for label in sorted(labels):
-        if len(label) > 1 and seen.setdefault(label.casefold(), label) != label:
-            raise CnnpipeError(
-                f"the labels '{seen[label.casefold()]}' and '{label}' differ only in letter case; "
-                "spell them alike, or give them different names"
-            )

@@ -1,90 +1,147 @@
-"""Folders of image files, and manifests that list them."""
+"""Folders of image files, whose names give the splits and the classes."""
 
+import collections
 import functools
-import math
 import os
 import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from cnnpipe.core.linear.metrics import natural_order
-from cnnpipe.errors import CnnpipeError
-from cnnpipe.formats.entries import SPLIT_NAMES, Entry, Reading
+from cnnpipe.errors import BadImageError, CnnpipeError
+from cnnpipe.formats.arrays.labelled import read_arrays
+from cnnpipe.formats.entries import Entry, Reading
 from cnnpipe.formats.images import pictures
 from cnnpipe.formats.images.stored import StoredImage
-from cnnpipe.formats.labels.tables import read_table
-
-_CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
-
-
-def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.casefold() in _CLUTTER or name.endswith(".zarr") or ".zarr." in name
+from cnnpipe.formats.labels.spelling import SPLIT_NAMES, is_generic, parse_name
+from cnnpipe.formats.listings import OME_ZARR, Folder, list_folder
+from cnnpipe.formats.masks_beside import remove_masks
 
 
-def file_entry(path: str, options: Reading) -> Entry:
-    return Entry(_as_text(path), _reader(options.layout), path)
+def file_entry(path: str, options: Reading, label: str = "", split: str = "") -> Entry:
+    return Entry(_as_text(path), _reader(options.layout), path, label, split)
 
 
 def _as_text(name: str) -> str:
     """A file's name, with any bytes that are not text written out."""
-    return os.fsencode(name).decode(errors="backslashreplace")
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
 
 
 @functools.cache
 def _reader(layout: str | None) -> Callable[[str], StoredImage]:
-    return functools.partial(pictures.open_picture, layout=layout)
+    return functools.partial(_open_file, layout=layout)
 
 
-def _walk(folder: Path, options: Reading, above: frozenset[Path]) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder that holds images, with their names. Links are followed, but not round in circles."""
-    if (real := folder.resolve()) in above:
-        return
-    with os.scandir(folder) as listing:
-        is_folder = {item.name: item.is_dir() for item in listing if not is_clutter(item.name)}
-    names = natural_order(is_folder)
-    files = [name for name in names if not is_folder[name]]
-    others = (name for name in files if not name.lower().endswith(pictures.SUFFIXES))
-    options.passed_over.update(Path(name).suffix.lower() or "(no extension)" for name in others)
-    if images := [name for name in files if name.lower().endswith(pictures.SUFFIXES)]:
-        yield folder, images
-    for name in filter(is_folder.__getitem__, names):
-        yield from _walk(folder / name, options, above | {real})
+def _open_file(path: str, layout: str | None) -> StoredImage:
+    if not path.lower().endswith(OME_ZARR):
+        return pictures.open_picture(path, layout)
+    image, *others = read_arrays(Path(path), Reading(layout))
+    if others:
+        raise BadImageError(f"{path} is a stack of {1 + len(others)} images; load it as a source of its own")
+    return image.open()
+
+
+def list_images_in(root: Path, options: Reading) -> Folder:
+    tree = list_folder(root, options)
+    options.pass_over("masks", remove_masks(tree))
+    return tree
 
 
 def read_folder(root: Path, options: Reading) -> list[Entry]:
     """[SPLIT/][CLASS/…/]file. Files outside any class folder are unlabeled."""
-    found = [(folder.relative_to(root).parts, folder, names) for folder, names in _walk(root, options, frozenset())]
-    tops = {parts[0] for parts, _, _ in found if parts}
-    splits = {top: SPLIT_NAMES[top.casefold()] for top in tops if top.casefold() in SPLIT_NAMES}
-    others = sorted(tops - set(splits))
-    has_classes = {splits.get(parts[0]) for parts, _, _ in found if len(parts) > 1}
-    if others and "train" in has_classes:
-        raise CnnpipeError(
-            f"{root} holds {others[0]}/ beside {min(splits)}/, and it is unclear which split that is; "
-            "move it, or give the folders as --train and --test"
-        )
-    if others:  # Among class folders, "train" is a vehicle and "valid" a verdict.
-        splits = {top: split for top, split in splits.items() if split == "unlabeled"}
-
     entries = []
-    for parts, folder, names in found:
-        split = splits.get(parts[0], "") if parts else ""
-        classes = parts[1:] if split else parts
-        label = unicodedata.normalize("NFC", _as_text(classes[0])) if classes else ""
-        prefix = "" if folder == Path() else f"{folder}/"
-        entries += [file_entry(prefix + name, options)._replace(label=label, split=split) for name in names]
+    for folder, split, label in _Meanings(options).of(list_images_in(root, options)):
+        prefix = "" if folder.path == Path() else f"{folder.path}/"
+        entries += [file_entry(prefix + name, options, label, split) for name in folder.images]
     return entries
 
 
-def read_manifest(path: Path, options: Reading) -> list[Entry]:
-    entries, first_lines = [], dict[str, int]()
-    for row in read_table(path, ("path",), options.columns, options.wants_labels):
-        file = str(path.parent / row.key)
-        if first_lines.setdefault(file, row.line) != row.line:
-            raise CnnpipeError(f"{path} lists {row.key} on lines {first_lines[file]} and {row.line}; keep one")
-        target = math.nan if row.target is None else row.target
-        entry = file_entry(file, options)
-        entries.append(
-            entry._replace(label=row.label or "", split=row.split or "", group=row.group or "", target=target)
-        )
-    return entries
+class _Meanings:
+    """Reads each folder as a split, a class, or a mere wrapper around the rest."""
+
+    def __init__(self, options: Reading) -> None:
+        self._classes = set(options.known_classes)
+        self._gives_labels = options.wants_labels and options.label_from is None
+        self._gives_splits = options.wants_labels
+
+    def of(self, folder: Folder, split: str = "", label: str = "") -> Iterator[tuple[Folder, str, str]]:
+        """Each folder from this one down, with its split and its label."""
+        yield folder, split, label
+        splits = {} if split else self._splits_within(folder, is_class=bool(label))
+        # Training comes first, so that its classes are known in the other splits.
+        for child in sorted(folder.children, key=lambda child: splits.get(child.name) != "train"):
+            if child.name in splits:
+                yield from self.of(child, splits[child.name], label)
+            elif label or self._is_wrapper(child, folder):
+                yield from self.of(child, split, label)
+            else:
+                self._require_no_copy(child, folder)
+                self._classes.add(_label_of(child))
+                yield from self.of(child, split, _label_of(child))
+
+    def _is_wrapper(self, child: Folder, parent: Folder) -> bool:
+        """Unpacking an archive leaves such folders: seg_train/seg_train/CLASS, train/images/file, pets/CLASS."""
+        if len(parent.children) > 1 or _label_of(child) in self._classes:
+            return False
+        name = parse_name(child.name)
+        says_nothing = is_generic(child.name) or (bool(name.split) and not name.words) or child.name == "unknown"
+        holds_classes = any(len(folder.children) > 1 for folder in child.walk())
+        return says_nothing or holds_classes or child.name == parent.path.absolute().name
+
+    def _splits_within(self, folder: Folder, is_class: bool) -> dict[str, str]:
+        """By the name of the child. Among class folders, "train" is a vehicle and "valid" a verdict."""
+        splits = _named_splits(folder)
+        has_several = "train" in splits.values() and not {"test", "val"}.isdisjoint(splits.values())
+        with_classes = {splits[child.name] for child in folder.children if child.name in splits and _has_classes(child)}
+        if is_class:
+            if has_several and with_classes and self._gives_labels:
+                raise CnnpipeError(
+                    f"{folder.path} is a data set of its own, with splits and classes, and other folders lie beside "
+                    "it; give one data set as the source, or say where the labels are with --label-from"
+                )
+            return splits if has_several else {}
+
+        others = [child.name for child in folder.children if child.name not in splits]
+        if others and (has_several or "train" in with_classes) and self._gives_splits:
+            raise CnnpipeError(
+                f"{folder.path} holds {others[0]}/ beside {min(splits)}/, and it is unclear which split that is; "
+                "leave it out with --exclude, or give the folders as --train and --test"
+            )
+        if others:
+            return {name: "unlabeled" for name in splits if SPLIT_NAMES.get(name.casefold()) == "unlabeled"}
+        return splits
+
+    def _require_no_copy(self, child: Folder, parent: Folder) -> None:
+        """Archives often hold their data set twice, once more inside itself."""
+        if len(child.children) < 2 or not self._gives_labels:
+            return
+        siblings = {sibling.name for sibling in parent.children if sibling is not child}
+        if all(inner.name in siblings for inner in child.children):
+            raise CnnpipeError(
+                f"{child.path} holds the same class folders as {parent.path}, so it is no class; "
+                "give it as the source, or leave it out with --exclude"
+            )
+
+
+def _label_of(folder: Folder) -> str:
+    return unicodedata.normalize("NFC", _as_text(folder.name))
+
+
+def _has_classes(split: Folder) -> bool:
+    return any(child.children or not is_generic(child.name) for child in split.children)
+
+
+def _named_splits(folder: Folder) -> dict[str, str]:
+    """training_set names a split. seg_train does only beside the like of seg_test, and test1 not beside test2."""
+    names = {child.name: parse_name(child.name) for child in folder.children}
+    splits_by_words = collections.defaultdict(set)
+    for split, words in names.values():
+        splits_by_words[words].add(split)
+    counts = collections.Counter(names.values())
+
+    splits = {}
+    for text, name in names.items():
+        has_partner = len(splits_by_words[name.words] - {""}) > 1
+        stands_alone = not name.words and counts[name] == 1
+        if name.split and (has_partner or stands_alone or text.casefold() in SPLIT_NAMES):
+            splits[text] = name.split
+    return splits

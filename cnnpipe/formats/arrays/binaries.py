@@ -13,7 +13,7 @@ import numpy as np
 from cnnpipe.core.regions import Array, Shape
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.arrays.axes import stack_entries
-from cnnpipe.formats.arrays.labelled import name_classes
+from cnnpipe.formats.arrays.columns import name_classes
 from cnnpipe.formats.entries import Entry, Variable, reading
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
@@ -108,3 +108,8 @@ _FORMATS: list[tuple[str, Callable[[Path], list[Entry]]]] = [
 
 def reader_for(name: str) -> Callable[[Path], list[Entry]] | None:
     return next((reader for pattern, reader in _FORMATS if re.fullmatch(pattern, name)), None)
+
+
+def is_companion(name: str) -> bool:
+    """Whether this is a file of labels or class names, or a packed copy, that goes with a file of images."""
+    return bool(re.fullmatch(r"(train|test)_y\.bin|class_names\.txt|batches\.meta\.txt|.*idx[13].ubyte(\.gz)?", name))

@@ -13,12 +13,16 @@ from cnnpipe.formats.entries import Variable, reading
 SUFFIXES = (".mat", ".npz", ".npy")
 
 
+def variable_key(name: str) -> str:
+    return name.lower().replace("_", "")
+
+
 def open_variables(path: Path) -> dict[str, Variable]:
-    """By name in lower case without underscores. A lone array goes by its file's name."""
+    """By `variable_key`. A lone array goes by its file's name."""
     suffix = path.suffix.lower()
     opener = open_zarr if path.is_dir() else open_mat if suffix == ".mat" else _open_numpy
     with reading(path, "a Zarr store" if path.is_dir() else f"a {suffix} file"):
-        return {variable.name.lower().replace("_", ""): variable for variable in opener(path)}
+        return {variable_key(variable.name): variable for variable in opener(path)}
 
 
 def _open_numpy(path: Path) -> list[Variable]:

@@ -1,8 +1,5 @@
-"""CSV and TSV tables of images and their labels, as spreadsheets save them."""
+"""What the rows of a manifest or a label table say about their images."""
 
-import csv
-import io
-import json
 import math
 import re
 from collections.abc import Mapping
@@ -10,12 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cnnpipe.errors import CnnpipeError
-from cnnpipe.formats.entries import clean_label, clean_split, is_missing, reading
+from cnnpipe.formats.labels.sheets import Sheet, read_sheet
+from cnnpipe.formats.labels.spelling import clean_label, clean_split, is_missing
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
-_DELIMITERS = ",;\t|"
+_OTHER_LABEL_NAMES = ("labels", "class", "category")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_WITH_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
 
 
 class Row(NamedTuple):
@@ -23,10 +22,10 @@ class Row(NamedTuple):
 
     line: int
     key: str
-    label: str | None
-    target: float | None
-    split: str | None
-    group: str | None
+    label: str | None = None
+    target: float | None = None
+    split: str | None = None
+    group: str | None = None
 
 
 def read_table(
@@ -34,85 +33,89 @@ def read_table(
 ) -> list[Row]:
     """`renamed` gives the table's own name for any of path, label, target, split and group."""
     key_names = (renamed["path"],) if "path" in renamed else key_names
-    delimiter, header, lines = _find_header(path, key_names)
+    sheet = read_sheet(path, key_names)
+    if sheet is None:
+        raise CnnpipeError(
+            f"{path} has no column named {' or '.join(key_names[:2])}; name it so, or give load-images --path-column"
+        )
+    lines = [line.number for line in sheet.lines]
+    keys = _keys(sheet, key_names)
+    if not wants_labels:
+        return list(map(Row, lines, keys))
 
-    def column(role: str, *names: str) -> list[str] | None:
-        name = next((name for name in map(_plain, names) if name in header), None)
-        if name is None and role in renamed:
-            raise CnnpipeError(f"{path} has no column '{renamed[role]}'; it has {', '.join(filter(None, header))}")
-        if name is not None and header.count(name) > 1:
-            raise CnnpipeError(f"{path} has two columns named '{name}'; rename one")
-        is_ignored = name is None or (role != "path" and not wants_labels)
-        return None if is_ignored else [cells[header.index(name or "")] for _, cells in lines]
-
-    keys = column("path", *key_names) or []
-    labels, targets, splits, groups = (column(r, renamed.get(r, r)) for r in ("label", "target", "split", "group"))
-    if labels is not None and targets is not None:
-        if ("label" in renamed) == ("target" in renamed) and any(labels) and any(targets):
-            raise CnnpipeError(f"{path} has labels and targets; choose one with --label-column or --target-column")
-        labels, targets = (None, targets) if "target" in renamed or not any(labels) else (labels, None)
-    numbers = None if targets is None else _numbers(path, targets, [line for line, _ in lines], delimiter)
-
-    rows = []
-    for index, ((line, _), key) in enumerate(zip(lines, keys, strict=True)):
-        if not key:
-            raise CnnpipeError(f"{path}, line {line}: the {key_names[0]} is blank; fill it in or delete the row")
-        label = None if labels is None else clean_label(_unquoted(labels[index]))
-        split = None if splits is None else clean_split(splits[index], f"{path}, line {line}")
-        group = None if groups is None else clean_label(_unquoted(groups[index]))
-        rows.append(Row(line, key.replace("\\", "/"), label, numbers[index] if numbers else None, split, group))
-    return rows
+    label_column, target_column = _answer_columns(sheet, renamed)
+    split_column, group_column = _column_name(sheet, "split", renamed), _column_name(sheet, "group", renamed)
+    absent = [None] * len(keys)
+    labels = _texts(sheet, label_column) if label_column else absent
+    targets = _numbers(sheet, target_column) if target_column else absent
+    splits = _splits(sheet, split_column) if split_column else absent
+    groups = _texts(sheet, group_column) if group_column else absent
+    return [Row(*cells) for cells in zip(lines, keys, labels, targets, splits, groups, strict=True)]
 
 
-def _plain(name: str) -> str:
-    return name.strip().casefold()
+def _column_name(sheet: Sheet, role: str, renamed: Mapping[str, str]) -> str | None:
+    name = sheet.find(renamed.get(role, role))
+    if name is None and role in renamed:
+        columns = ", ".join(filter(None, sheet.header))
+        raise CnnpipeError(f"{sheet.path} has no column '{renamed[role]}'; it has {columns}")
+    return name
 
 
-def _find_header(path: Path, key_names: tuple[str, ...]) -> tuple[str, list[str], list[tuple[int, list[str]]]]:
-    """The separator is the one under which some row names the key column. Rows above it are a title."""
-    with reading(path, "a table"):
-        content = path.read_bytes()
-    with reading(path, "UTF-8 text (in a spreadsheet, save it as CSV UTF-8)"):
-        text = content.decode(json.detect_encoding(content))
-    for delimiter in _DELIMITERS:
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        with reading(path, "a table"):
-            rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-            named = (list(map(_plain, cells)) for _, cells in rows)
-            header = next((cells for cells in named if set(cells) & set(map(_plain, key_names))), None)
-            lines = [(line, cells) for line, cells in rows if any(cells) and list(map(_plain, cells)) != header]
-        if header is None:
-            continue
-        for line, cells in lines:
-            if any(cells[len(header) :]):
-                raise CnnpipeError(f"{path}, line {line} has more cells than the header; quote any with '{delimiter}'")
-            if any("\n" in cell and delimiter in cell for cell in cells) and text.count('"') % 2:
-                start = line - sum(cell.count("\n") for cell in cells)
-                raise CnnpipeError(f"{path}, line {start}: a quotation mark is never closed; close or remove it")
-            cells += [""] * (len(header) - len(cells))
-        if not lines:
-            raise CnnpipeError(f"{path} has a header and no rows")
-        return delimiter, header, lines
-    raise CnnpipeError(
-        f"{path} has no column named {' or '.join(key_names)}; name it so, or give load-images --path-column"
-    )
+def _answer_columns(sheet: Sheet, renamed: Mapping[str, str]) -> tuple[str | None, str | None]:
+    """The column of labels and that of targets, of which one at most is used."""
+    label, target = _column_name(sheet, "label", renamed), _column_name(sheet, "target", renamed)
+    if label is None and target is None:
+        return sheet.find(*_OTHER_LABEL_NAMES), None
+    if label is None or target is None:
+        return label, target
+    if ("label" in renamed) != ("target" in renamed):
+        return (label, None) if "label" in renamed else (None, target)
+    has_labels, has_targets = any(sheet.column(label)), any(sheet.column(target))
+    if has_labels and has_targets:
+        raise CnnpipeError(f"{sheet.path} has labels and targets; choose one with --label-column or --target-column")
+    return (label, None) if has_labels else (None, target)
 
 
-def _numbers(path: Path, cells: list[str], lines: list[int], delimiter: str) -> list[float]:
-    """A comma is a decimal mark where the column, or a semicolon separator, leaves no doubt."""
-    with_comma = [cell for cell in cells if "," in cell]
-    could_be_thousands = all(re.fullmatch(r"[+-]?[1-9]\d{0,2}(,\d{3})+", cell) for cell in with_comma)
-    is_decimal = not any("." in cell for cell in cells) and (delimiter == ";" or not could_be_thousands)
+def _keys(sheet: Sheet, key_names: tuple[str, ...]) -> list[str]:
+    name = str(sheet.find(*key_names))
+    keys = sheet.column(name)
+    if "" in keys:
+        raise CnnpipeError(f"{sheet.place(keys.index(''))}: the {name} is blank; fill it in or delete the row")
+    return [key.replace("\\", "/") for key in keys]
+
+
+def _texts(sheet: Sheet, name: str) -> list[str]:
+    return [clean_label(_unguarded(cell)) for cell in sheet.column(name)]
+
+
+def _splits(sheet: Sheet, name: str) -> list[str]:
+    return [clean_split(cell, sheet.place(row)) for row, cell in enumerate(sheet.column(name))]
+
+
+def _numbers(sheet: Sheet, name: str) -> list[float]:
+    cells = sheet.column(name)
+    decimal_mark = "," if _has_decimal_commas(cells, sheet.delimiter) else "."
     numbers = []
-    for line, cell in zip(lines, cells, strict=True):
-        text = (cell.replace(",", ".") if is_decimal else cell).replace("−", "-")
-        if not is_missing(cell) and not (_NUMBER.fullmatch(text) and math.isfinite(float(text))):
+    for row, cell in enumerate(cells):
+        text = cell.replace(decimal_mark, ".").replace("−", "-")
+        if is_missing(cell):
+            numbers.append(math.nan)
+        elif _NUMBER.fullmatch(text) and math.isfinite(float(text)):
+            numbers.append(float(text))
+        else:
             raise CnnpipeError(
-                f"{path}, line {line}: the target '{cell}' is not a plain number; write it like 1234.5, "
+                f"{sheet.place(row)}: the target '{cell}' is not a plain number; write it like 1234.5, "
                 "or use --label-column if the column holds classes"
             )
-        numbers.append(math.nan if is_missing(cell) else float(text))
     return numbers
+
+
+def _has_decimal_commas(cells: list[str], delimiter: str) -> bool:
+    """Only where the column, or a semicolon delimiter, leaves no doubt."""
+    if any("." in cell for cell in cells):
+        return False
+    could_be_thousands = all(_WITH_THOUSANDS.fullmatch(cell) for cell in cells if "," in cell)
+    return delimiter == ";" or not could_be_thousands
 
 
 def safe_id(text: str) -> str:
@@ -124,6 +127,6 @@ def safe_text(text: str) -> str:
     return f"'{text}" if text.startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(text) else text
 
 
-def _unquoted(text: str) -> str:
+def _unguarded(text: str) -> str:
     """Undo `safe_text`, so that an exported table can come back as labels."""
     return text[1:] if text == safe_text(text[1:]) else text
