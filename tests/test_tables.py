@@ -82,6 +82,7 @@ def test_names_as_other_systems_and_spreadsheets_spell_them():
         ("path\nimg/a\nimg/../img/a.png\n", "lines 2 and 3"),
         ('path,label\nimg/a.png,"5 inch\nimg/b.png,6"\n', "line 2: a quotation mark is never closed"),
         ('path,note\nimg/a.png,"5 inch\nimg/b.png,"6 inch\n', "line 2: a quotation mark is never closed"),
+        ("path,label\nimg/a.png,#REF!\n", "line 2: the label is #REF!"),
         ("path,target\n1,2,5\n2,3,5\n", "line 2 has more cells"),
     ],
 )
@@ -89,6 +90,34 @@ def test_no_row_takes_another_file_or_swallows_another_row(text, cause):
     save_picture("set/img/c.jpg", noise(4, 4, 3))
     with pytest.raises(cnnpipe.CnnpipeError, match=cause):
         load(text)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("1,234.5", "12,000", "-2"),
+        ("1.234,5", "12.000", "−2,0"),
+        ("1\xa0234,5", "12\u202f000", "-2"),
+        ("1'234.5", "1.2E+04", "-\uff12"),
+    ],
+)
+def test_numbers_as_spreadsheets_show_them(cells):
+    rows = [f"img/{name}.png\t{cell}\n" for name, cell in zip("abc", cells, strict=True)]
+    assert column(load("".join(["path\ttarget\n", *rows])), "target") == [1234.5, 12000, -2]
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels"),
+    [
+        (("1.0", "1.000000000000000000e+00", "\uff11"), ["1", "1", "1"]),
+        (("1E3", "1.5", "01"), ["1E3", "1.5", "01"]),
+        (("na", "None", "n/a"), ["na", "None", ""]),
+        (("-1", "cat", "dog"), ["", "cat", "dog"]),
+    ],
+)
+def test_labels_as_programs_write_them(cells, labels):
+    rows = [f"img/{name}.png,{cell}\n" for name, cell in zip("abc", cells, strict=True)]
+    assert column(load("".join(["path,label\n", *rows])), "label") == labels
 
 
 def test_other_column_names_and_decimal_commas():

@@ -28,7 +28,7 @@ def read_manifest(path: Path, options: Reading) -> list[Entry]:
 
 def find_files(rows: list[Row], manifest: Path) -> list[str]:
     """Each row's file. One that is not found keeps its typed path, and is reported when it is read."""
-    typed = [manifest.parent / row.key for row in rows]
+    typed = [manifest.parent / os.fsdecode(row.key.encode()) for row in rows]
     spellings = _Spellings()
     found = [only_match(spellings.of(path), row, manifest) for path, row in zip(typed, rows, strict=True)]
     if not any(found):  # The table names no folders, or those of another machine.

@@ -1,5 +1,6 @@
 """How people write labels, splits and "unknown", in cells and in the names of files and folders."""
 
+import decimal
 import re
 import unicodedata
 from collections.abc import Collection
@@ -22,6 +23,8 @@ _SPLITS_IN_NAMES = {
 _FILLERS = r"sets?|data|dataset|splits?|images?|imgs?|jpe?gs?|pngs?|pics|pictures|photos|files|folder|dir|single"
 # Lower-case "na" and capitalized "Nan" are words.
 _UNKNOWN = {"", "NA", "N/A", "n/a", "N/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "Null"}
+_WRITTEN_AS_FLOAT = re.compile(r"-?([1-9]\d{0,99}|0)(\.0+|(\.\d+)?[eE][+-]\d\d)")
+_FULL_WIDTH_NUMBER = re.compile("[\uff10-\uff19]{1,99}")
 
 
 class Name(NamedTuple):
@@ -52,8 +55,12 @@ def is_missing(text: str) -> bool:
 
 
 def clean_name(text: str) -> str:
-    """pandas writes the class 1 as 1.0 once a column has a blank."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", text.strip()))
+    """pandas writes the class 1 as 1.0 once a column has a blank, and NumPy as 1.000e+00."""
+    name = unicodedata.normalize("NFC", text.strip().strip("\0"))
+    if _WRITTEN_AS_FLOAT.fullmatch(name) or _FULL_WIDTH_NUMBER.fullmatch(name):
+        number = decimal.Decimal(name)
+        return str(int(number)) if number == int(number) else name
+    return name
 
 
 def clean_label(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from cnnpipe.formats.labels.spelling import clean_label, clean_split, is_missing
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 _OTHER_LABEL_NAMES = ("labels", "class", "category")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FAILED_FORMULAS = {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#ERROR!"}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _WITH_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
 
@@ -85,7 +87,11 @@ def _keys(sheet: Sheet, key_names: tuple[str, ...]) -> list[str]:
 
 
 def _texts(sheet: Sheet, name: str) -> list[str]:
-    return [clean_label(_unguarded(cell)) for cell in sheet.column(name)]
+    cells = sheet.column(name)
+    for row, cell in enumerate(cells):
+        if cell in _FAILED_FORMULAS:
+            raise CnnpipeError(f"{sheet.place(row)}: the {name} is {cell}, a failed formula; mend or clear the cell")
+    return [clean_label(_unguarded(cell)) for cell in cells]
 
 
 def _splits(sheet: Sheet, name: str) -> list[str]:
@@ -93,11 +99,13 @@ def _splits(sheet: Sheet, name: str) -> list[str]:
 
 
 def _numbers(sheet: Sheet, name: str) -> list[float]:
-    cells = sheet.column(name)
-    decimal_mark = "," if _has_decimal_commas(cells, sheet.delimiter) else "."
+    cells = [unicodedata.normalize("NFKC", cell).replace("−", "-") for cell in sheet.column(name)]
+    decimal_mark, thousands_marks = _marks(cells, sheet.delimiter)
+    grouped = re.compile(rf"[+-]?[1-9]\d?\d?([{thousands_marks}]\d\d\d)+([{decimal_mark}]\d+)?")
     numbers = []
     for row, cell in enumerate(cells):
-        text = cell.replace(decimal_mark, ".").replace("−", "-")
+        ungrouped = re.sub(f"[{thousands_marks}]", "", cell) if grouped.fullmatch(cell) else cell
+        text = ungrouped.replace(decimal_mark, ".")
         if is_missing(cell):
             numbers.append(math.nan)
         elif _NUMBER.fullmatch(text) and math.isfinite(float(text)):
@@ -110,12 +118,16 @@ def _numbers(sheet: Sheet, name: str) -> list[float]:
     return numbers
 
 
-def _has_decimal_commas(cells: list[str], delimiter: str) -> bool:
-    """Only where the column, or a semicolon delimiter, leaves no doubt."""
-    if any("." in cell for cell in cells):
-        return False
+def _marks(cells: list[str], delimiter: str) -> tuple[str, str]:
+    """The decimal mark and the marks between thousands, as far as the column or its delimiter leaves no doubt."""
+    if any(re.search(r",\d\d\d\.", cell) for cell in cells):
+        return ".", " ',"
+    if any(re.search(r"\.\d\d\d,", cell) for cell in cells):
+        return ",", " '."
+    has_points = any("." in cell for cell in cells)
     could_be_thousands = all(_WITH_THOUSANDS.fullmatch(cell) for cell in cells if "," in cell)
-    return delimiter == ";" or not could_be_thousands
+    has_decimal_commas = not has_points and (delimiter == ";" or not could_be_thousands)
+    return "," if has_decimal_commas else ".", " '"
 
 
 def safe_id(text: str) -> str:
