@@ -16,7 +16,10 @@ def track(items: Iterable[Item], total: int, unit: str) -> Iterator[Item]:
     if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
         from tqdm import tqdm
 
-        yield from tqdm(items, total=total, unit=f" {unit}", leave=False, delay=0.5)
+        class Bar(tqdm):  # type: ignore[type-arg]
+            monitor_interval = 0  # The monitor is a thread, and a process with threads does not fork workers.
+
+        yield from Bar(items, total=total, unit=f" {unit}", leave=False, delay=0.5, miniters=1)
         return
     last_line = time.monotonic()
     for done, item in enumerate(items, 1):

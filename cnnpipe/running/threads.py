@@ -82,7 +82,9 @@ def map_on_processes(function: Callable[[Item], Result], items: Iterable[Item], 
     """For work that holds Python's lock. Forked workers need no start-up, but only Linux forks safely."""
     if workers == 1:
         return map(function, items)
-    if sys.platform != "linux" or multiprocessing.current_process().daemon:
+    # A fork waits for OpenBLAS's threads to stop, and they never do if another thread is giving them work.
+    has_other_threads = threading.active_count() > 1
+    if sys.platform != "linux" or multiprocessing.current_process().daemon or has_other_threads:
         return map_on_threads(function, items, workers)
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (function,))
     return _in_order(pool, _call_inherited, items, 2 * workers)

@@ -10,22 +10,23 @@ set -euo pipefail
 parts=${PARTS:-8}
 stage_script=$(dirname "$0")/stage.sbatch
 sbatch_options=(--parsable --kill-on-invalid-dep=yes "$@")
-last=
+last= # The job that publishes the stage before.
 
-# submit DEPENDENCY-KIND [SBATCH-OPTION...] SCRIPT [ARGUMENT...]
+# submit DEPENDENCIES [SBATCH-OPTION...] SCRIPT [ARGUMENT...] prints the job's id.
 submit() {
-    last=$(sbatch "${sbatch_options[@]}" ${last:+"--dependency=$1:$last"} "${@:2}")
-    last=${last%%;*}
+    sbatch "${sbatch_options[@]}" ${1:+"--dependency=$1"} "${@:2}" | cut -d ';' -f 1
 }
 
-# The publishing job runs however the parts ended, since it does whatever they left undone.
+# The publishing job runs however its parts ended, since it does whatever they left undone. But the stage before
+# must have succeeded, or it would publish from an older input.
 in_parts() {
-    submit afterok --job-name="$1" --array="1-$parts" --export="ALL,CNNPIPE_PARTS=$parts" "$stage_script" "$@"
-    submit afterany --job-name="$1-publish" "$stage_script" "$@"
+    array=$(submit "${last:+afterok:$last}" --job-name="$1" --array="1-$parts" --export="ALL,CNNPIPE_PARTS=$parts" \
+        "$stage_script" "$@")
+    last=$(submit "afterany:$array${last:+,afterok:$last}" --job-name="$1-publish" "$stage_script" "$@")
 }
 
 in_parts convolve --batch 50
 in_parts pool --grid 3
-submit afterok --job-name=train "$stage_script" train
-submit afterok --job-name=evaluate --output=report.txt "$stage_script" evaluate
+last=$(submit "afterok:$last" --job-name=train "$stage_script" train)
+last=$(submit "afterok:$last" --job-name=evaluate --output=report.txt "$stage_script" evaluate)
 echo "$last"
