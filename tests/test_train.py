@@ -6,7 +6,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 
 import cnnpipe
-from cnnpipe.core.linear.descent import Objective, cross_entropy, squared_error
+from cnnpipe.core.linear.descent import Objective
+from cnnpipe.core.linear.losses import cross_entropy, squared_error
 from cnnpipe.core.linear.matrix import Matrix
 from cnnpipe.core.linear.training import validate_ridge
 from cnnpipe.core.splits import assign_folds
@@ -34,7 +35,7 @@ def scores(rows):
 @pytest.mark.parametrize("loss", [cross_entropy, squared_error])
 def test_the_gradient_matches_finite_differences(loss):
     rng = np.random.default_rng(0)
-    matrix, targets = Matrix.of(rng.normal(size=(20, 4))), np.eye(3)[rng.integers(3, size=20)].T
+    matrix, targets = Matrix.of(rng.normal(size=(20, 4))), rng.integers(3, size=20)
     objective = Objective(matrix, loss, targets, rng.dirichlet(np.ones(20), 2), 0.1, True)
     start, direction = (rng.integers(-64, 64, (2, 3, 5)) / 64 for _ in range(2))  # Exact in float32.
     slope = (objective.at(start + direction / 2**12).value - objective.at(start - direction / 2**12).value) * 2**11

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from cnnpipe.core.linear.metrics import beats_baseline
 from cnnpipe.core.linear.model import Loss
 from cnnpipe.core.linear.plans import Plan, plan_fit
 from cnnpipe.core.linear.problem import Problem, Training, pose
@@ -101,7 +102,7 @@ def train(
         _log_outcome(problem, fit)
         used = dataclasses.replace(settings, loss=problem.loss, decay=fit.decay)
         parameters = dataclasses.asdict(used) | _label_table(labels, draft)
-        training = {"images": len(problem.weights), "score_name": problem.score_name} | fit.summary()
+        training = {"images": problem.n_rows, "score_name": problem.score_name} | fit.summary()
         trained_on = np.unique(data.pixel_hashes()[:, chosen])
         return publish_model(draft, fit.model, data.inputs, trained_on, parameters, training)
 
@@ -128,7 +129,7 @@ def _plan(data: Dataset, problem: Problem, allowed: int) -> Plan:
     if plan.closed_form:
         importlib.import_module("scipy.linalg")  # It brings a thread pool, which must exist to be limited.
     streamed = "" if plan.in_memory else ", streamed from disk to stay within the memory allowed"
-    log.info(f"Fitting {problem.loss} to {len(problem.weights):,} images of {data.width:,} values{streamed}.")
+    log.info(f"Fitting {problem.loss} to {problem.n_rows:,} images of {data.width:,} values{streamed}.")
     return plan
 
 
@@ -149,5 +150,16 @@ def _log_outcome(problem: Problem, fit: Fit) -> None:
     if fit.validated_score is not None:
         log.info(f"Chose decay {fit.decay:.3g}, with a cross-validated {name} of {fit.validated_score:.4f}.")
     log.info(f"The objective is {fit.objective:.6f}, and the training {name} {fit.score:.4f}.")
+    _warn_of_no_skill(problem, fit.score if fit.validated_score is None else fit.validated_score)
     if not fit.converged:
         log.warning(f"stopped after {len(fit.history)} iterations, before converging; raise --max-iter or --decay")
+
+
+def _warn_of_no_skill(problem: Problem, score: float) -> None:
+    if problem.is_numeric and score <= 0:
+        log.warning("the model does no better than always answering the mean; check the targets, or try other features")
+    if not problem.is_numeric and not beats_baseline(score, problem.baseline, int(problem.groups.max()) + 1):
+        log.warning(
+            f"the model does no better than the majority class, within chance ({score:.1%} against "
+            f"{problem.baseline:.1%}); check the labels, or try other features"
+        )

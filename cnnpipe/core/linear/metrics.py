@@ -9,7 +9,7 @@ import numpy as np
 
 from cnnpipe.core.regions import Array
 
-_Z95 = 1.959964
+_Z95, _ONE_SIDED_Z95 = 1.959964, 1.644854
 
 
 def natural_order(names: Iterable[str]) -> list[str]:
@@ -32,6 +32,12 @@ def wilson_interval(share: float, n_trials: int) -> list[float]:
     margin = math.sqrt(spread * share * (1 - share) + spread**2 / 4)
     low, high = ((share + spread / 2 + side * margin) / (1 + spread) for side in (-1, 1))
     return [max(0.0, min(low, share)), min(1.0, max(high, share))]
+
+
+def beats_baseline(accuracy: float, baseline: float, n_trials: int) -> bool:
+    """Whether an accuracy is above the majority class's share by more than luck would put it, 19 times in 20."""
+    luck = _ONE_SIDED_Z95 * math.sqrt(baseline * (1 - baseline) / n_trials)
+    return accuracy == 1 or accuracy > baseline + luck
 
 
 def classification_report(labels: Array, predictions: Array, classes: list[str], n_groups: int) -> dict[str, Any]:

@@ -1,43 +1,100 @@
-"""How to fit within a memory budget: in memory or streamed, in closed form or by descent."""
+"""How to fit within a memory budget: in memory or streamed, in closed form or by descent. All from shapes."""
 
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from cnnpipe.core.budget import COLUMN_BYTES, PYTHON_BYTES
-from cnnpipe.core.linear.descent import HISTORY, RANK, SKETCH_VALUES
-from cnnpipe.core.linear.model import Loss
-from cnnpipe.core.linear.problem import N_FOLDS, Problem
+from cnnpipe.core.linear.matrix import rows_a_block
+from cnnpipe.core.linear.preconditioner import sample_size
+from cnnpipe.core.linear.problem import Problem
+from cnnpipe.core.regions import spans
 
 _MiB = 2**20
+_LEAST_RANK, _MOST_RANK = 64, 1500
+_FEWEST_OUTPUTS = 20  # With fewer, a pass over the matrix waits for memory and takes as long.
+AMPLE_OUTPUTS = 64  # With more, a pass is no quicker for each.
+_BRIEF_WORK = 3e11  # Operations that take a second or two.
+_USUAL_TRIALS = 4
 
 
 class Plan(NamedTuple):
-    in_memory: bool
-    closed_form: bool
     peak_bytes: int
+    in_memory: bool
+    closed_form: bool = False
+    rank: int = 0  # Of a descent's preconditioner.
+    n_remembered: int = 0  # Its steps.
+    narrowed: bool = False  # Whether its folds are fitted on a square stand-in for a wide matrix.
 
 
 def plan_fit(problem: Problem, n_columns: int, reading_bytes: int, allowed_bytes: int) -> Plan:
     """The fastest way that fits in the memory allowed, or else the one that takes least."""
-    shape, n_folds = (len(problem.weights), n_columns), N_FOLDS if problem.is_validated else 1
-    ways = _plans(shape, len(problem.targets), n_folds, problem.loss, reading_bytes)
+    base = PYTHON_BYTES + 2 * COLUMN_BYTES * problem.n_rows + reading_bytes + 16 * _MiB
+    ways = list(_descents(problem, n_columns, base))
+    if problem.loss == "ridge":
+        exact = list(_closed_forms(problem, n_columns, base))
+        ways = ways[:1] + exact + ways[1:] if _is_descent_far_quicker(problem, n_columns) else exact + ways
     smallest = min(ways, key=lambda way: way.peak_bytes)
     return next((way for way in ways if way.peak_bytes <= allowed_bytes), smallest)
 
 
-def _plans(shape: tuple[int, int], n_outputs: int, n_folds: int, loss: Loss, reading_bytes: int) -> list[Plan]:
-    """Every way to fit, the fastest first."""
-    n_rows, n_columns = shape
-    base = PYTHON_BYTES + 2 * COLUMN_BYTES * n_rows + reading_bytes + 16 * _MiB
-    base += 32 * n_folds * n_outputs * n_rows
+def fold_batches(problem: Problem) -> list[slice]:
+    """The folds that one descent fits together."""
+    return spans(problem.n_folds, _folds_at_once(problem))
+
+
+def _folds_at_once(problem: Problem) -> int:
+    return max(1, min(problem.n_folds, AMPLE_OUTPUTS // problem.n_outputs))
+
+
+def _closed_forms(problem: Problem, n_columns: int, base: int) -> Iterator[Plan]:
+    n_rows, n_outputs = problem.n_rows, problem.n_outputs
     matrix = 4 * n_rows * n_columns
-    sketch = 4 * min(n_rows * n_columns, max(SKETCH_VALUES, 2 * RANK * n_columns))
-    descent = 2 * sketch + 24 * RANK * n_columns + (8 * HISTORY + 100) * n_folds * n_outputs * n_columns
-    narrowing = 24 * n_rows**2 if n_columns >= 3 * n_rows and n_folds > 1 else 0
-    iterative = [Plan(True, False, base + matrix + descent + narrowing), Plan(False, False, base + descent)]
-    if loss == "softmax":
-        return iterative
     base += 100 * _MiB  # SciPy, and slabs in float64.
     if n_rows <= n_columns:
-        return [Plan(True, True, base + matrix + 32 * n_rows**2), *iterative]
-    grams = 8 * (n_folds + 3) * n_columns**2
-    return [Plan(True, True, base + matrix + grams), Plan(False, True, base + grams), *iterative]
+        yield Plan(base + matrix + 32 * n_rows**2 + 48 * n_outputs * (n_rows + n_columns), True, closed_form=True)
+        return
+    n_parts = problem.n_folds + 1
+    base += 8 * (n_parts + 2) * n_columns**2 + 32 * (n_parts + 1) * n_outputs * n_columns
+    base += 32 * n_parts * n_outputs * rows_a_block(n_columns, n_parts * n_outputs)
+    yield Plan(base + matrix, True, closed_form=True)
+    yield Plan(base, False, closed_form=True)
+
+
+def _descents(problem: Problem, n_columns: int, base: int) -> Iterator[Plan]:
+    n_rows, n_outputs = problem.n_rows, _folds_at_once(problem) * problem.n_outputs
+    base += 16 * n_outputs * rows_a_block(n_columns, n_outputs)
+    base += 8 * problem.n_folds * problem.n_outputs * n_columns
+    for in_memory in (True, False):
+        for rank, n_remembered in ((_ample_rank(n_rows, n_outputs), 10), (_LEAST_RANK, 3)):
+            n_sampled = min(n_rows, sample_size(n_columns, rank))
+            sketching = 8 * n_sampled * n_columns + 40 * min(n_sampled, n_columns) ** 2
+            descending = 4 * (2 * n_remembered + 10) * n_outputs * n_columns
+            peak = base + in_memory * 4 * n_rows * n_columns + 4 * rank * n_columns + sketching + descending
+            if in_memory and problem.n_folds and n_columns >= 3 * n_rows:
+                yield Plan(peak + 24 * n_rows**2, in_memory, False, rank, n_remembered, narrowed=True)
+            yield Plan(peak, in_memory, False, rank, n_remembered)
+
+
+def _ample_rank(n_rows: int, n_outputs: int) -> int:
+    """A preconditioner that costs about eight passes to make, and a fifth of one to apply."""
+    affordable = math.isqrt(4 * n_rows * max(n_outputs, _FEWEST_OUTPUTS))
+    return max(_LEAST_RANK, min(affordable, n_rows // 10, _MOST_RANK))
+
+
+def _is_descent_far_quicker(problem: Problem, n_columns: int) -> bool:
+    """By rough counts of float32 operations. A close call goes to the closed form, whose time is sure."""
+    shorter, longer = sorted((problem.n_rows, n_columns))
+    n_trials = _USUAL_TRIALS if problem.n_folds else 0
+    n_factorings = 1 + n_trials * (1 if problem.n_rows <= n_columns else problem.n_folds)
+    closed_form = 2 * longer * shorter**2 + n_factorings * shorter**3
+
+    n_passes, decay = 40.0, problem.settings.decay
+    if decay is not None:
+        if not (decay and problem.settings.standardize):
+            return False  # Nothing bounds the condition number.
+        n_passes *= math.sqrt(max(1, problem.likely_decay(n_columns) / decay))
+    n_products = n_passes * max(problem.n_outputs, _FEWEST_OUTPUTS)
+    n_products += 10 * n_trials * max(problem.n_folds * problem.n_outputs, _FEWEST_OUTPUTS)
+    descent = 4 * longer * shorter * n_products
+    return closed_form > _BRIEF_WORK + 2 * descent

@@ -1,11 +1,14 @@
 """What is to be fitted: the settings, and the targets, weights and groups that they give the rows."""
 
+import functools
+import math
 from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
 
-from cnnpipe.core.linear import descent
+from cnnpipe.core.linear.losses import RowLoss, cross_entropy, squared_error
+from cnnpipe.core.linear.matrix import Scores
 from cnnpipe.core.linear.metrics import class_numbers, natural_order
 from cnnpipe.core.linear.model import Loss
 from cnnpipe.core.regions import Array
@@ -14,6 +17,7 @@ from cnnpipe.core.splits import assign_folds, number_in_order
 from cnnpipe.errors import CnnpipeError
 
 N_FOLDS = 5
+_AMPLE_GROUPS = 8000  # Held out, they give an accuracy to half a point, and rank decays far more finely.
 
 
 @dataclass(frozen=True)
@@ -42,51 +46,87 @@ class Training:
 class Problem:
     settings: Training
     loss: Loss
-    targets: Array  # (output, row): one-hot for softmax, ±1 for ridge, or one numeric row
-    class_names: Array | None
-    classes: Array | None  # Each row's class number.
+    truth: Array  # Each row's class number, or its target less the `offset`.
     weights: Array  # Summing to one.
     groups: Array
+    class_names: Array | None = None
+    offset: float = 0.0
 
     @property
-    def row_loss(self) -> descent.RowLoss:
-        return descent.cross_entropy if self.loss == "softmax" else descent.squared_error
+    def n_rows(self) -> int:
+        return len(self.truth)
+
+    @property
+    def n_outputs(self) -> int:
+        return 1 if self.class_names is None else len(self.class_names)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.class_names is None
+
+    @property
+    def row_loss(self) -> RowLoss:
+        return cross_entropy if self.loss == "softmax" else squared_error
+
+    @property
+    def loss_unit(self) -> float:
+        """What a tolerance is relative to. A number's squared error has its units, and a class's loss has none."""
+        return 0.01 * float(self.truth.var()) if self.is_numeric else 1.0
 
     @property
     def needs_temperature(self) -> bool:
-        return self.settings.calibrate and self.loss == "ridge" and self.classes is not None
+        return self.settings.calibrate and self.loss == "ridge" and not self.is_numeric
 
-    @property
-    def is_validated(self) -> bool:
-        return self.settings.decay is None or self.needs_temperature
+    @functools.cached_property
+    def n_folds(self) -> int:
+        """How many of the five folds are held out in turn: only as many as give a precise score."""
+        if self.settings.decay is not None and not self.needs_temperature:
+            return 0
+        n_groups = int(self.groups.max()) + 1
+        return min(N_FOLDS, n_groups, math.ceil(N_FOLDS * _AMPLE_GROUPS / n_groups))
+
+    @functools.cached_property
+    def folds(self) -> Array:
+        """Each row's fold, or `n_folds` if it is never held out."""
+        strata = np.zeros_like(self.groups) if self.is_numeric else self.truth
+        folds: Array = np.minimum(assign_folds(strata, self.groups, N_FOLDS, self.settings.seed), self.n_folds)
+        return folds
 
     @property
     def score_name(self) -> str:
-        if self.classes is None:
+        if self.is_numeric:
             return "R²"
         return "balanced accuracy" if self.settings.balance else "accuracy"
 
-    def folds(self) -> Array:
-        """Each row's fold: all the same when nothing is validated."""
-        nothing = np.zeros_like(self.groups)
-        if not self.is_validated:
-            return nothing
-        return assign_folds(nothing if self.classes is None else self.classes, self.groups, N_FOLDS, self.settings.seed)
+    @property
+    def baseline(self) -> float:
+        """The score of always answering the majority class, or the mean."""
+        return 0.0 if self.is_numeric else float(np.bincount(self.truth, self.weights).max())
 
-    def assess(self, scores: Array) -> tuple[float, float]:
-        """The weighted accuracy (R² for a numeric target) and the mean loss."""
-        loss = float(self.row_loss(scores, self.targets)[0] @ self.weights)
-        if self.classes is not None:
-            return min(1.0, round(float((scores.argmax(axis=0) == self.classes) @ self.weights), 12)), loss
-        deviations = self.targets[0] - self.targets[0] @ self.weights
-        return 1 - 2 * loss / float(deviations**2 @ self.weights), loss
+    def likely_decay(self, total_variance: float) -> float:
+        """Where signal and noise are equal, the best ridge decay is the columns' total variance over the rows."""
+        ridge_decay = total_variance / self.n_rows
+        flatness = 3 * math.sqrt(self.n_outputs) if self.loss == "softmax" else 1  # Cross-entropy curves less.
+        return ridge_decay / flatness
+
+    def assess(self, scores: Scores) -> tuple[float, float]:
+        """The weighted accuracy (R² for a numeric target) and the mean loss, over the rows that are scored."""
+        weights, losses, hits = np.zeros((3, self.n_rows))
+        for rows, values in scores:
+            weights[rows] = self.weights[rows]
+            losses[rows] = self.row_loss(values, self.truth[rows]).losses
+            hits[rows] = values.argmax(axis=0) == self.truth[rows]
+        loss = float(np.average(losses, weights=weights))
+        if not self.is_numeric:
+            return min(1.0, round(float(np.average(hits, weights=weights)), 12)), loss
+        return 1 - 2 * loss / float(self.truth.var()), loss
 
 
 def pose(truth: Array, groups: Array, settings: Training) -> Problem:
     """`truth` has a value a row: floats are numbers to predict, and anything else names a class."""
     posing = _pose_regression if truth.dtype.kind == "f" else _pose_classification
     problem = posing(truth, number_in_order(groups), settings)
-    if problem.is_validated and problem.groups.max() == 0:
+    if problem.n_folds and problem.groups.max() == 0:
         raise CnnpipeError(
             "cross-validation needs training images in two groups or more; give a fixed decay, and do not calibrate"
         )
@@ -99,7 +139,9 @@ def _pose_regression(targets: Array, groups: Array, settings: Training) -> Probl
     if not np.ptp(targets):
         raise CnnpipeError(f"every training target is {targets[0]:g}; there is nothing to learn")
     weights = np.full(len(targets), 1 / len(targets))
-    return Problem(settings, "ridge", targets[None].astype(np.float64), None, None, weights, groups)
+    targets = targets.astype(np.float64)
+    offset = float(targets.mean()) if settings.intercept else 0.0  # It would swamp a descent's float32 scores.
+    return Problem(settings, "ridge", targets - offset, weights, groups, offset=offset)
 
 
 def _pose_classification(labels: Array, groups: Array, settings: Training) -> Problem:
@@ -110,5 +152,4 @@ def _pose_classification(labels: Array, groups: Array, settings: Training) -> Pr
     classes = class_numbers(texts, names)
     weights = 1 / np.bincount(classes)[classes] if settings.balance else np.ones(len(classes))
     loss = settings.loss or "softmax"
-    targets = np.where(classes == np.arange(len(names))[:, None], 1.0, 0.0 if loss == "softmax" else -1.0)
-    return Problem(settings, loss, targets, np.array(names, object), classes, weights / weights.sum(), groups)
+    return Problem(settings, loss, classes, weights / weights.sum(), groups, np.array(names, object))

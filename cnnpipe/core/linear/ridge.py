@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.linalg import blas, get_lapack_funcs, lapack
 
-from cnnpipe.core.linear.matrix import Matrix
+from cnnpipe.core.linear.losses import ridge_targets
+from cnnpipe.core.linear.matrix import Matrix, Scores
+from cnnpipe.core.linear.problem import Problem
 from cnnpipe.core.regions import Array, pieces, spans, whole
 from cnnpipe.errors import CnnpipeError
 
@@ -29,20 +31,20 @@ def _cholesky(gram: Array, decay: float, n_penalized: int) -> Array:
 class WideRidge:
     """For no more rows than columns. Validation leaves out each group in turn."""
 
-    def __init__(self, values: Array, targets: Array, weights: Array, groups: Array, intercept: bool) -> None:
-        self._values, self._targets, self._weights = values, targets, weights
-        self._roots = np.sqrt(weights)
+    def __init__(self, values: Array, problem: Problem) -> None:
+        self._values, self._targets = values, ridge_targets(problem.truth, problem.n_outputs)
+        self._roots, groups = np.sqrt(problem.weights), problem.groups
         gram = np.zeros((len(values), len(values)), order="F")
         for slab in self._slabs():
             gram = blas.dsyrk(1.0, values[slab].astype(np.float64).T, 1.0, gram, trans=1, lower=True, overwrite_c=True)
         gram *= self._roots
         gram *= self._roots[:, None]
         # The intercept fits the constant direction for free, so that direction is projected out.
-        self._constant = self._roots if intercept else 0 * self._roots
+        self._constant = self._roots if problem.settings.intercept else 0 * self._roots
         along = blas.dsymv(1.0, gram, self._constant, lower=True)
         along -= 0.5 * (along @ self._constant) * self._constant
         self._gram = blas.dsyr2(-1.0, along, self._constant, lower=True, a=gram, overwrite_a=True)
-        scaled = targets * self._roots
+        scaled = self._targets * self._roots
         self._centred = (scaled - np.outer(scaled @ self._constant, self._constant)).T
 
         sizes, ordered = np.bincount(groups)[groups], np.argsort(groups, kind="stable")
@@ -56,7 +58,7 @@ class WideRidge:
         factor = _cholesky(self._gram.astype(dtype, order="F"), decay, len(self._gram))
         return factor, get_lapack_funcs("potrs", [factor])(factor, self._centred, lower=True)[0]
 
-    def held_out_scores(self, decay: float) -> Array:
+    def held_out_scores(self, decay: float) -> Scores:
         """With H the hat matrix, a group's errors when left out are (I − H)_gg⁻¹ times its residuals."""
         is_tame = np.trace(self._gram) < _FLOAT32_CONDITION * decay
         factor, dual = self._dual(decay, np.float32 if is_tame else np.float64)
@@ -66,8 +68,7 @@ class WideRidge:
             rows, constant = inverse_root[members], self._constant[members]
             blocks = decay * (rows @ rows.mT) - constant[:, :, None] * constant[:, None]
             errors[members] = np.linalg.solve(blocks, decay * dual[members])
-        scores: Array = self._targets - errors.T / self._roots
-        return scores
+        return [(np.arange(len(errors)), self._targets - errors.T / self._roots)]
 
     def solve(self, decay: float) -> Array:
         shares = np.vstack([self._dual(decay, np.float64)[1].T * self._roots, self._constant**2])
@@ -78,14 +79,14 @@ class WideRidge:
 class TallRidge:
     """For more rows than columns. One pass gathers a Gram matrix for each fold of groups."""
 
-    def __init__(self, matrix: Matrix, targets: Array, weights: Array, folds: Array, intercept: bool) -> None:
-        self._matrix, self._folds, self._intercept = matrix, folds, intercept
-        n_columns = matrix.shape[1]
-        self._size = n_columns + intercept
+    def __init__(self, matrix: Matrix, problem: Problem) -> None:
+        self._matrix, self._problem = matrix, problem
+        n_columns, folds, weights = matrix.shape[1], problem.folds, problem.weights
+        self._size = n_columns + problem.settings.intercept
         self._masses = np.bincount(folds, weights)
         self._grams = [np.zeros((self._size, self._size), order="F") for _ in self._masses]
-        self._moments = np.zeros((len(self._masses), self._size, len(targets)))
-        for rows, block in matrix.blocks(2 * _SLAB_VALUES):
+        self._moments = np.zeros((len(self._masses), self._size, problem.n_outputs))
+        for rows, block in matrix.blocks(max(16, 2 * _SLAB_VALUES // (n_columns + problem.n_outputs))):
             for fold in np.unique(folds[rows]):
                 chosen = folds[rows] == fold
                 roots = np.sqrt(weights[rows][chosen])[:, None]
@@ -93,21 +94,23 @@ class TallRidge:
                 np.multiply(block[chosen], roots, out=scaled[:, :n_columns])
                 scaled[:, n_columns:] = roots
                 self._grams[fold] = blas.dsyrk(1.0, scaled.T, 1.0, self._grams[fold], lower=True, overwrite_c=True)
-                self._moments[fold] += blas.dgemm(1.0, scaled.T, targets[:, rows].T[chosen] * roots)
+                targets = ridge_targets(problem.truth[rows][chosen], problem.n_outputs)
+                self._moments[fold] += blas.dgemm(1.0, scaled.T, targets.T * roots)
         self._gram = sum(self._grams[1:], self._grams[0])
         self._scratch = np.empty_like(self._gram)
 
     def _solve(self, moments: Array, decay: float) -> Array:
         factor = _cholesky(self._scratch, decay, self._matrix.shape[1])
         parameters: Array = lapack.dpotrs(factor, moments, lower=True)[0].T
-        return np.pad(parameters, [(0, 0), (0, int(not self._intercept))])
+        return np.pad(parameters, [(0, 0), (0, int(not self._problem.settings.intercept))])
 
-    def held_out_scores(self, decay: float) -> Array:
+    def held_out_scores(self, decay: float) -> Scores:
         fitted = []
-        for gram, moments, mass in zip(self._grams, self._moments, self._masses, strict=True):
-            np.subtract(self._gram, gram, out=self._scratch)
-            fitted.append(self._solve(self._moments.sum(axis=0) - moments, decay * (1 - mass)))
-        return self._matrix.scores(np.array(fitted))[self._folds, :, np.arange(len(self._folds))].T
+        for fold in range(self._problem.n_folds):
+            np.subtract(self._gram, self._grams[fold], out=self._scratch)
+            moments = self._moments.sum(axis=0) - self._moments[fold]
+            fitted.append(self._solve(moments, decay * (1 - self._masses[fold])))
+        return self._matrix.held_out_scores(np.array(fitted), self._problem.folds)
 
     def solve(self, decay: float) -> Array:
         self._scratch[:] = self._gram

@@ -18,13 +18,11 @@ class Trial(NamedTuple):
 
 def search(attempt: Callable[[float], Trial], problem: Problem, total_variance: float) -> list[Trial]:
     """Step by √10 until the lowest loss has a higher one on each side. The trials, strongest decay first."""
-    # Where signal and noise are equal, the best ridge decay is the total variance over the number of rows.
-    likely = total_variance / len(problem.weights) / (10 if problem.loss == "softmax" else 1)
-    start = round(2 * math.log10(likely))
+    start = round(2 * math.log10(problem.likely_decay(total_variance)))
     trials = [attempt(10 ** (start / 2))]
     for step in range(start - 1, start - _MOST_STEPS, -1):
         trials.append(attempt(10 ** (step / 2)))
-        if _is_weak_enough(trials):
+        if _is_weak_enough(trials, problem):
             break
     for step in range(start + 1, start + _MOST_STEPS):
         if trials[0].loss > (1 - _NOTICEABLE) * min(trial.loss for trial in trials[1:]):
@@ -33,10 +31,11 @@ def search(attempt: Callable[[float], Trial], problem: Problem, total_variance: 
     return trials
 
 
-def _is_weak_enough(trials: list[Trial]) -> bool:
+def _is_weak_enough(trials: list[Trial], problem: Problem) -> bool:
     *earlier, last = trials
     losses = [trial.loss for trial in trials]
-    is_past_the_best = last.loss > (1 + _NOTICEABLE) * min(losses) and last.score <= earlier[-1].score
+    scores_better = last.score > earlier[-1].score + _standard_error(last.score, problem)
+    is_past_the_best = last.loss > (1 + _NOTICEABLE) * min(losses) and not scores_better
     has_settled = len(trials) > 2 and min(losses[-2:]) > (1 - _NOTICEABLE) * min(losses[:-2])
     is_solved = last.score == 1 and last.loss < 0.01
     return is_past_the_best or has_settled or is_solved
@@ -45,5 +44,9 @@ def _is_weak_enough(trials: list[Trial]) -> bool:
 def choose(trials: list[Trial], problem: Problem) -> Trial:
     """The lowest loss among the trials whose accuracy is within a standard error of the best."""
     best = max(trial.score for trial in trials)
-    margin = 0.0 if problem.classes is None else math.sqrt(best * (1 - best) / len(problem.weights))
+    margin = _standard_error(best, problem)
     return min((trial for trial in trials if trial.score >= best - margin), key=lambda trial: trial.loss)
+
+
+def _standard_error(accuracy: float, problem: Problem) -> float:
+    return 0.0 if problem.is_numeric else math.sqrt(accuracy * (1 - accuracy) / problem.n_rows)

@@ -1,77 +1,99 @@
 """The ways to minimize a problem's objective, and to score its held-out rows."""
 
-from dataclasses import replace
+import math
 from typing import Protocol
 
 import numpy as np
 
-from cnnpipe.core.linear.descent import Objective, Preconditioner, minimize
-from cnnpipe.core.linear.matrix import Matrix
+from cnnpipe.core.linear.descent import Minimizer, Objective
+from cnnpipe.core.linear.matrix import Matrix, Scores
+from cnnpipe.core.linear.plans import AMPLE_OUTPUTS, Plan, fold_batches
+from cnnpipe.core.linear.preconditioner import Preconditioner
 from cnnpipe.core.linear.problem import Problem
 from cnnpipe.core.regions import Array
 
 _TOLERANCE = 1e-6
-_VALIDATION_TOLERANCE = 1e-4  # Ranking the decays takes far less precision than the final fit.
+# Shares of the objective. Ranking the decays takes far less precision than the final fit.
+_VALIDATION_TOLERANCES = {"softmax": 2e-2, "ridge": 2e-3}
 
 
 class Solver(Protocol):
-    def held_out_scores(self, decay: float) -> Array: ...
+    def held_out_scores(self, decay: float) -> Scores: ...
 
-    def solve(self, decay: float) -> Array: ...
+    def solve(self, decay: float) -> Array:
+        """(output, column + 1), with the intercept last."""
 
 
 def closed_form(matrix: Matrix, problem: Problem) -> Solver:
     from cnnpipe.core.linear.ridge import TallRidge, WideRidge
 
     if matrix.values is not None and matrix.shape[0] <= matrix.shape[1]:
-        return WideRidge(matrix.values, problem.targets, problem.weights, problem.groups, problem.settings.intercept)
-    return TallRidge(matrix, problem.targets, problem.weights, problem.folds(), problem.settings.intercept)
+        return WideRidge(matrix.values, problem)
+    return TallRidge(matrix, problem)
 
 
 class Iterative:
-    """Fits all folds at once, each decay starting from the last one's solution."""
+    """Fits several folds at once, each decay starting where the last two solutions point."""
 
-    def __init__(self, matrix: Matrix, problem: Problem) -> None:
-        folds = problem.folds()
-        self._folds, self._max_iter = folds, problem.settings.max_iter
-        self._whole = Objective(
-            matrix, problem.row_loss, problem.targets, problem.weights[None], 0, problem.settings.intercept
-        )
-        self._preconditioner = Preconditioner.sketch(matrix)
-        self._path: dict[float, Array] = {}
+    def __init__(self, matrix: Matrix, problem: Problem, plan: Plan) -> None:
+        self._matrix, self._problem, self._plan = matrix, problem, plan
+        self._minimize = self._minimizer(matrix)
+        self._stand_in = _narrowed(matrix) if plan.narrowed else matrix
+        self._minimize_folds = self._minimizer(self._stand_in) if plan.narrowed else self._minimize
+        self._path: list[tuple[float, Array]] = []  # The last two decays, with the folds' parameters.
         self.converged, self.history = True, list[float]()
-        # A squared error has the target's units, and cross-entropy has none.
-        self._unit = 1.0 if problem.loss == "softmax" else 0.01 * float(problem.targets.var())
-        if folds.any():
-            weights = problem.weights * (folds != np.arange(folds.max() + 1)[:, None])
-            narrow = _narrowed(matrix)
-            self._folded = replace(self._whole, matrix=narrow, weights=weights / weights.sum(axis=1, keepdims=True))
-            self._fold_preconditioner = self._preconditioner if narrow is matrix else Preconditioner.sketch(narrow)
-            self._start = self._folded.zeros()
 
-    def held_out_scores(self, decay: float) -> Array:
-        tolerance = _VALIDATION_TOLERANCE * self._unit * len(self._start)
-        objective = replace(self._folded, decay=decay)
-        point = minimize(objective, self._fold_preconditioner, self._start, tolerance, self._max_iter).point
-        self._start = point.parameters
-        if objective.matrix is self._whole.matrix:
-            self._path[decay] = point.parameters.mean(axis=0, keepdims=True)
-        return point.scores[self._folds, :, np.arange(len(self._folds))].T
+    def _minimizer(self, matrix: Matrix) -> Minimizer:
+        preconditioner = Preconditioner.sketch(matrix, self._plan.rank)
+        return Minimizer(preconditioner, self._plan.n_remembered, self._problem.settings.max_iter)
+
+    def _zeros(self, n_models: int, matrix: Matrix) -> Array:
+        return np.zeros((n_models, self._problem.n_outputs, matrix.shape[1] + 1), np.float32)
+
+    def _objective(self, matrix: Matrix, weights: Array, decay: float) -> Objective:
+        problem = self._problem
+        return Objective(matrix, problem.row_loss, problem.truth, weights, decay, problem.settings.intercept)
+
+    def _foreseen(self, decay: float) -> Array:
+        """The folds' parameters change about linearly with the logarithm of the decay."""
+        if len(self._path) < 2:
+            return self._path[0][1].copy() if self._path else self._zeros(self._problem.n_folds, self._stand_in)
+        (older_decay, older), (newer_decay, newer) = self._path
+        n_steps = math.log(decay / newer_decay) / math.log(newer_decay / older_decay)
+        foreseen: Array = newer + n_steps * (newer - older)
+        return foreseen
+
+    def held_out_scores(self, decay: float) -> Scores:
+        problem, parameters = self._problem, self._foreseen(decay)
+        others = [solution for solution in self._path if solution[0] != decay]
+        self._path = [*others[-1:], (decay, parameters)]
+        share = _VALIDATION_TOLERANCES[problem.loss]
+        weights = problem.weights * (problem.folds != np.arange(problem.n_folds)[:, None])
+        weights /= weights.sum(axis=1, keepdims=True)
+        for folds in fold_batches(problem):
+            objective = self._objective(self._stand_in, weights[folds], decay)
+            if problem.n_outputs >= AMPLE_OUTPUTS:  # Leaving rows out then saves more than copying the others costs.
+                objective = objective.without_weightless_rows()
+            descent = self._minimize_folds(objective, parameters[folds], lambda value: share * value)
+            parameters[folds] = descent.point.parameters
+        return self._stand_in.held_out_scores(parameters, problem.folds)
 
     def solve(self, decay: float) -> Array:
-        start = self._path.get(decay, self._whole.zeros())
-        objective = replace(self._whole, decay=decay)
-        result = minimize(objective, self._preconditioner, start, _TOLERANCE * self._unit, self._max_iter)
-        self.converged, self.history = result.converged, result.values
-        parameters: Array = result.point.parameters[0]
+        problem = self._problem
+        if problem.n_folds and not self._plan.narrowed:
+            start = self._foreseen(decay).mean(axis=0, keepdims=True)
+        else:
+            start = self._zeros(1, self._matrix)
+        objective = self._objective(self._matrix, problem.weights[None], decay)
+        descent = self._minimize(objective, start, lambda _: _TOLERANCE * problem.loss_unit)
+        self.converged, self.history = descent.converged, descent.values
+        parameters: Array = descent.point.parameters[0]
         return parameters
 
 
 def _narrowed(matrix: Matrix) -> Matrix:
     """A fit sees only the rows' inner products, so a square matrix with the same ones can stand in."""
-    n_rows, n_columns = matrix.shape
-    if matrix.values is None or n_columns < 3 * n_rows:
-        return matrix
+    assert matrix.values is not None
     gram = (matrix.values @ matrix.values.T).astype(np.float64)
-    gram[np.diag_indices(n_rows)] += 1e-7 * np.trace(gram) + 1e-30  # More than float32's rounding took away.
+    gram[np.diag_indices(len(gram))] += 1e-7 * np.trace(gram) + 1e-30  # More than float32's rounding took away.
     return Matrix.of(np.linalg.cholesky(gram).astype(np.float32))

@@ -47,16 +47,16 @@ class Fit:
 def fit_linear(read: Blocks, n_columns: int, problem: Problem, plan: Plan, report: Callable[[Trial], None]) -> Fit:
     """`read` yields the rows, in batches, anew each time it is called. `report` is told of each decay tried."""
     matrix, scaling = _scaled(read, n_columns, problem, plan.in_memory)
-    solver = closed_form(matrix, problem) if plan.closed_form else Iterative(matrix, problem)
+    solver = closed_form(matrix, problem) if plan.closed_form else Iterative(matrix, problem, plan)
     decay, trials, temperature = problem.settings.decay, [], None
     if decay is None:
         trials = _validate(solver, problem, scaling, report)
         decay = choose(trials, problem).decay
-    if problem.needs_temperature and problem.classes is not None:
-        temperature = fit_temperature(solver.held_out_scores(decay).T, problem.classes, problem.weights)
+    if problem.needs_temperature:
+        temperature = fit_temperature(solver.held_out_scores(decay), problem)
     parameters = solver.solve(decay)
-    slopes, intercept = parameters[:, :-1], parameters[:, -1]
-    score, loss = problem.assess(matrix.scores(parameters[None])[0])
+    score, loss = problem.assess(matrix.scores(parameters.astype(np.float32)))
+    slopes, intercept = parameters[:, :-1].astype(np.float64), parameters[:, -1].astype(np.float64) + problem.offset
     objective = loss + 0.5 * decay * float(np.square(slopes).sum())
     converged, history = (solver.converged, solver.history) if isinstance(solver, Iterative) else (True, [])
     model = LinearModel(*scaling.fold(slopes, intercept), problem.loss, problem.class_names, temperature)
@@ -99,7 +99,7 @@ def validate_ridge(rows: Array, truth: Array, groups: Array, *, balance: bool = 
 
 
 def _scaled(read: Blocks, n_columns: int, problem: Problem, in_memory: bool) -> tuple[Matrix, Scaling]:
-    shape, settings = (len(problem.weights), n_columns), problem.settings
+    shape, settings = (problem.n_rows, n_columns), problem.settings
     matrix, scaling = scaled_matrix(read, shape, problem.weights, settings.standardize, settings.intercept, in_memory)
     if not scaling.mean_square:
         raise CnnpipeError("every training image has the same values; check the images and features")
