@@ -104,7 +104,7 @@ def run(stage: str, arguments: dict[str, Any]) -> Any:
     """Call a stage, having first sized the thread pools that its libraries start on import."""
     # The stages that fill blocks bring their own threads, and an idle BLAS thread spins.
     threads = "1" if "part" in arguments else str(arguments.get("threads") or available_threads())
-    os.environ.update(OMP_NUM_THREADS=threads, OPENBLAS_NUM_THREADS=threads, MKL_NUM_THREADS=threads)
+    os.environ.update(OPENBLAS_NUM_THREADS=threads, MKL_NUM_THREADS=threads)  # OMP_NUM_THREADS is the user's.
     # Importing NumPy and Numba makes many lasting objects, and sweeping them would slow every start and exit.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
