@@ -38,7 +38,7 @@ class Objective:
     intercept: bool
 
     def without_weightless_rows(self) -> "Objective":
-        kept = self.weights.any(axis=0)
+        kept = self.weights.sum(axis=0) > 0
         return replace(self, matrix=self.matrix.only(kept), truth=self.truth[kept], weights=self.weights[:, kept])
 
     def at(self, parameters: Array) -> Point:
