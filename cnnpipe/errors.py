@@ -1,5 +1,6 @@
 """The errors a user can cause. Each message names the file, the cause and the remedy."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,11 +9,19 @@ class CnnpipeError(Exception):
     """Bad input or a refused request. The command line prints it as one `Error:` line."""
 
 
-class UsageError(CnnpipeError):
+class SettingError(CnnpipeError):
+    """A message that names settings by their `keywords`, in backticks. It reads with them spelled as options."""
+
+    def __init__(self, message: str) -> None:
+        self.in_keywords = message
+        super().__init__(re.sub(r"`(\w+)`", lambda keyword: "--" + keyword[1].replace("_", "-"), message))
+
+
+class UsageError(SettingError):
     """Arguments that are wrong whatever the files hold."""
 
 
-class BadImageError(CnnpipeError):
+class BadImageError(SettingError):
     """One image cannot be used. `--skip-bad` passes over these."""
 
 

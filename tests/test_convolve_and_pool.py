@@ -7,7 +7,7 @@ import pytest
 import zarr
 
 import cnnpipe
-from cnnpipe.core.layer import Layer
+from cnnpipe.core.steps.convolution import ConvolutionLayer
 from tests import reference
 from tests.helpers import attributes, chunk_files, load_array, load_filters, noise, read, refused, run
 
@@ -139,7 +139,7 @@ def test_verify_recomputes_from_whatever_is_left(pipeline):
 
 
 def test_verify_catches_a_wrong_kernel(pipeline, monkeypatch):
-    compute = Layer.compute
-    monkeypatch.setattr(Layer, "compute", lambda *arguments: compute(*arguments) + np.float32(0.001))
+    compute = ConvolutionLayer.compute
+    monkeypatch.setattr(ConvolutionLayer, "compute", lambda *arguments: compute(*arguments) + np.float32(0.001))
     cnnpipe.extract(output="wrong.zarr")
     assert "the slow way gives" in refused("verify", "wrong.zarr")

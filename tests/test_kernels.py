@@ -9,12 +9,21 @@ import pytest
 from cnnpipe.core.features import Activation, Contrast, Features
 from cnnpipe.core.kernels import halves
 from cnnpipe.core.kernels.routes import LENGTHS, ONE_ROW_LENGTHS, candidates
-from cnnpipe.core.layer import Layer
+from cnnpipe.core.maps import Maps
 from cnnpipe.core.regions import pieces, whole
-from cnnpipe.core.steps.convolution import Convolution, Maps
+from cnnpipe.core.steps.convolution import Convolution, ConvolutionLayer
 from cnnpipe.core.steps.pooling import Pooling
+from cnnpipe.core.steps.step import Task
 from tests import reference
 from tests.helpers import ROOT, shell
+
+
+class Layer(ConvolutionLayer):
+    def __init__(self, shape, convolution, pooling, dtype=np.float32, batch=None):
+        super().__init__(convolution, pooling, Task(shape, np.dtype(dtype).name, batch))
+
+    def apply(self, maps):
+        return self.compute(maps, whole((maps.shape[0], *self.output_shape)))
 
 
 def random_bank(rng, count, patch, n_channels, activation="sigmoid", level=0.5):

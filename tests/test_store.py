@@ -10,7 +10,7 @@ import pytest
 import xarray
 
 import cnnpipe
-from cnnpipe.core.layer import Layer
+from cnnpipe.core.steps.convolution import ConvolutionLayer
 from tests.helpers import attributes, chunk_files, load_array, load_filters, names, noise, read, refused, run
 
 pytestmark = pytest.mark.usefixtures("pipeline")
@@ -136,14 +136,14 @@ def test_a_changed_input_upstream_is_reported():
 
 @pytest.mark.parametrize("moment", ["before", "after"])
 def test_an_input_replaced_during_a_stage(monkeypatch, moment):
-    compute, earlier, listed = Layer.compute, chunk_files("pooled.zarr"), names()
+    compute, earlier, listed = ConvolutionLayer.compute, chunk_files("pooled.zarr"), names()
 
     def replacing(*arguments):
         values = compute(*arguments) if moment == "after" else None
         load_array(noise(75, 16, 16, 3))
         return compute(*arguments) if moment == "before" else values
 
-    monkeypatch.setattr(Layer, "compute", replacing)
+    monkeypatch.setattr(ConvolutionLayer, "compute", replacing)
     with pytest.raises(cnnpipe.CnnpipeError, match=r"images\.zarr was replaced"):
         cnnpipe.extract()
     assert chunk_files("pooled.zarr") == earlier

@@ -14,7 +14,7 @@ from tests.helpers import column, read, refused
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
 def test_every_kind_still_opens_and_works(version):
     shutil.copytree(STORED / f"format-{version}", ".", dirs_exist_ok=True)
     kinds = set()

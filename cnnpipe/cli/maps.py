@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from cnnpipe.cli import options, reports
-from cnnpipe.cli.options import COUNT, POSITIVE, SIZE, Decorator, choice, together
+from cnnpipe.cli.options import COUNT, POSITIVE, SIZE, SIZES, Decorator, choice, together
 from cnnpipe.cli.program import command, print_path, run
 
 
@@ -23,9 +23,13 @@ def _pooling(prefix: str) -> Decorator:
     return together(
         click.option(f"{prefix}size", type=SIZE, help="Pool regions of this size; leftover edges are dropped."),
         click.option(f"{prefix}stride", type=SIZE, show_default="the size", help="The step between regions."),
-        click.option("--grid", type=SIZE, show_default="3", help="Or pool this many cells, which cover the map."),
-        choice("--op", "mean max", "How to reduce a region."),
+        click.option("--grid", type=SIZES, show_default="3", help="Or pool this many cells, which cover the map."),
+        click.option("--op", metavar="OP[,…]", default="mean", help="How to reduce a region: mean, max or statistics."),
         click.option("--power", type=POSITIVE, default=1.0, help="Raise pooled values to this power, 1 at most."),
+        choice("--symmetry", "none mirror all", "Average over each image's mirror, or its eight turns and mirrors."),
+        click.option(
+            "--defer", is_flag=True, help="Store only the recipe; later stages compute the maps as they read."
+        ),
     )
 
 

@@ -8,7 +8,7 @@ import click
 from cnnpipe.cli import options, reports
 from cnnpipe.cli.options import COUNT, PATH, Parsed, choice
 from cnnpipe.cli.program import command, print_path, run
-from cnnpipe.core.settings import as_amount
+from cnnpipe.core.values import as_amount
 
 _DECAY = Parsed("auto|FLOAT", lambda value, option: value if value == "auto" else as_amount(value, option, zero=True))
 
@@ -38,11 +38,18 @@ def train(maps: list[str], **arguments: Any) -> None:
 @command("--json")
 @options.input_argument("model", default="model.zarr")
 @options.input_option(
-    "--data", "The maps to score; repeat it for joined inputs.", multiple=True, show_default="the model's own"
+    "--data",
+    "The maps, or labelled raw images, to score; repeat it for joined maps.",
+    multiple=True,
+    show_default="the model's own",
 )
 @choice("--split", "test train all", "Which labelled images to score.")
 @options.labels
 @click.option("--skip-seen", is_flag=True, help="Leave out images that the model was trained on.")
+@options.skip_bad
+@options.any_range
+@options.layout
+@options.together(*map(options.column, ("path", "label", "target")))
 @options.as_json
 @options.output("evaluation.zarr")
 @options.threads
@@ -51,13 +58,15 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 
     MODEL defaults to model.zarr.
     """
-    reports.echo(run("evaluate", arguments), as_json, reports.evaluation)
+    reports.echo(run("evaluate", arguments | {"data": arguments["data"] or None}), as_json, reports.evaluation)
 
 
 @command("new-photos/ -o predictions.csv")
 @options.input_argument("source", nargs=-1, required=True)
 @options.input_option("--model", "The model to apply.", default="model.zarr")
+@click.option("--probabilities", is_flag=True, help="Add a column with each class's probability.")
 @options.skip_bad
+@options.any_range
 @options.layout
 @options.column("path")
 @click.option("-o", "--output", type=PATH, show_default="standard output", help="The CSV file to write.")

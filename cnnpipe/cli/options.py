@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import click
 
-from cnnpipe.core.settings import as_amount, as_part, as_size
+from cnnpipe.core.values import as_amount, as_part, as_size, as_sizes
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.running.limits import memory_budget
 
@@ -23,7 +23,7 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            return self._parse(value, param.opts[-1] if param else "")
+            return self._parse(value, param.name or "" if param else "")
         except CnnpipeError as error:
             raise click.UsageError(str(error), ctx) from error
 
@@ -32,6 +32,7 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
 
 
 SIZE = Parsed("N|RxC", as_size)
+SIZES = Parsed("N|RxC[,…]", as_sizes)
 COUNT = click.IntRange(min=1)
 POSITIVE = Parsed("FLOAT", as_amount)
 NOT_NEGATIVE = Parsed("FLOAT", functools.partial(as_amount, zero=True))
@@ -94,6 +95,7 @@ seed = click.option("--seed", type=click.IntRange(min=0), default=0, help="Fixes
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 labels = click.option("--labels", type=PATH, metavar="CSV", help="A table of id and label or target, which overrides.")
 skip_bad = click.option("--skip-bad", is_flag=True, help="Skip and list images that cannot be used.")
+any_range = click.option("--any-range", is_flag=True, help="Take images that seem to be in other units.")
 layout = click.option("--layout", metavar="AXES", help="An array's axis order where it is unclear: nhwc, nchw, hwn…")
 
 

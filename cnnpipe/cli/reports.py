@@ -79,9 +79,13 @@ def verification(report: Report) -> Iterator[str]:
         yield "Its inputs are gone or have changed, so only the chunks were checked."
 
 
+def _sizes(sizes: list[Any]) -> str:
+    return ",".join(map(_shape, sizes)) if sizes and isinstance(sizes[0], list) else _shape(sizes)
+
+
 def _pairs(values: Report) -> str:
     texts = (
-        _pairs(value) if isinstance(value, dict) else f"{key} {_shape(value) if isinstance(value, list) else value}"
+        _pairs(value) if isinstance(value, dict) else f"{key} {_sizes(value) if isinstance(value, list) else value}"
         for key, value in values.items()
         if value is not None
     )
@@ -110,6 +114,8 @@ def description(report: Report) -> Iterator[str]:
 def _contents(report: Report) -> Iterator[str]:
     for name, array in report["arrays"].items():
         yield _field(f"  {name}", f"{_shape(array['shape'])} {array['dtype']} ({', '.join(array['dimensions'])})")
+    if report.get("deferred"):
+        yield _field("  data", f"{_shape(report['shape'])}, deferred: computed from the input when it is read")
     for key in ("splits", "classes", "parameters"):
         if value := report.get(key):
             yield _field(key.title(), _pairs(value) if isinstance(value, dict) else ", ".join(value))

@@ -14,8 +14,9 @@ from cnnpipe.cli.program import command, print_path, run
 @click.option("--train", type=PATH, metavar="SOURCE", help="Training images.")
 @click.option("--test", type=PATH, metavar="SOURCE", help="Test images.")
 @click.option("--unlabeled", type=PATH, metavar="SOURCE", help="Images for learning features only.")
+@options.labels
 @click.option("--size", type=SIZE, help="Bring every image to this size.")
-@choice("--fit", "crop pad stretch", "How --size treats another aspect ratio.")
+@choice("--fit", "crop pad stretch", "How --size treats another aspect ratio.", default=None, show_default="crop")
 @click.option("--classes", metavar="A,B", help="Keep only these classes.")
 @click.option("--limit", type=COUNT, help="Keep only this many images of each split.")
 @click.option("--holdout", type=FRACTION, help="Make this share of each class the test split.")
@@ -23,6 +24,7 @@ from cnnpipe.cli.program import command, print_path, run
 @options.seed
 @click.option("--nodata", type=float, metavar="VALUE", help="Fill pixels of this value, or nan, with the band's mean.")
 @options.skip_bad
+@options.any_range
 @options.layout
 @options.together(*map(options.column, ("path", "label", "target", "split", "group")))
 @options.output("images.zarr")
@@ -67,6 +69,12 @@ def load_features(**arguments: Any) -> None:
 @click.option("--alpha", type=NOT_NEGATIVE, show_default="0.5", help="Other methods: the threshold α.")
 @click.option(
     "--variance-floor", type=POSITIVE, show_default="10/255²", help="Other methods: added to each patch's variance."
+)
+@click.option(
+    "--normalize/--no-normalize",
+    default=None,
+    show_default="normalize",
+    help="Other methods: remove each patch's level and contrast, or keep them.",
 )
 @options.output("features.zarr")
 @options.threads

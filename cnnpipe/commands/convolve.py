@@ -2,12 +2,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cnnpipe.core.settings import PathLike, SizeLike
-from cnnpipe.core.steps.convolution import Padding
-from cnnpipe.pipeline.blocks import Resources, run_job
-from cnnpipe.pipeline.job import Job, convolution_parameters
+from cnnpipe.core.settings import ConvolutionSettings, DType, Padding
+from cnnpipe.core.values import PathLike, SizeLike
+from cnnpipe.pipeline.arguments import public
+from cnnpipe.pipeline.blocks import Resources
+from cnnpipe.pipeline.maps_job import make_maps
 
 
+@public
 def convolve(
     maps: PathLike = "images.zarr",
     *,
@@ -15,7 +17,7 @@ def convolve(
     batch: int = 50,
     padding: Padding = "valid",
     stride: SizeLike = 1,
-    dtype: str = "float32",
+    dtype: DType = "float32",
     output: PathLike = "convolved.zarr",
     threads: int | None = None,
     memory: int | str | None = None,
@@ -25,7 +27,42 @@ def convolve(
 ) -> Path | dict[str, Any]:
     """Apply every feature at every position, streaming to disk `batch` features at a time.
 
-    Returns the output's path or, with `dry_run`, what the run would take.
+    Parameters
+    ----------
+    maps : path
+        Images, or maps from an earlier layer.
+    features : path
+        The features to apply.
+    batch : int
+        Features in each block and chunk.
+    padding : {"valid", "same", "full"}
+        Zeros around the image.
+    stride : size
+        The step between patches. A size is 8, "8x12" or (8, 12).
+    dtype : {"float32", "float16", "float64"}
+        The stored type. float64 computes in plain NumPy.
+    output : path
+        The maps to write.
+    threads : int, optional
+        The most threads that compute. By default, the CPUs that the job may use.
+    memory : int or str, optional
+        The most memory to take, in bytes or like "2G". By default, the job's limit.
+    part : str or pair of ints, optional
+        "I/N" does every Nth block from the Ith, and publishes nothing.
+    scheduler : str, optional
+        The address of a Dask cluster to run the blocks on.
+    dry_run : bool
+        Write nothing, and return what the run would take.
+
+    Returns
+    -------
+    Path or dict
+        The output's path or, with `dry_run`, the bytes, files, blocks and memory of the run.
+
+    Examples
+    --------
+    >>> cnnpipe.convolve("images.zarr", batch=50, dtype="float16")
+    PosixPath('convolved.zarr')
     """
-    job = Job.open(maps, features, convolution_parameters(padding, stride, batch, dtype))
-    return run_job("convolve", job, output, Resources(threads, memory, part, scheduler, dry_run))
+    arguments = locals()
+    return make_maps(maps, features, ConvolutionSettings.of(arguments), None, output, Resources.of(arguments))

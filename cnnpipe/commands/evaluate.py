@@ -1,54 +1,113 @@
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from cnnpipe.core.hashes import hash_of, is_among
 from cnnpipe.core.linear.metrics import classification_report, natural_order, regression_report
 from cnnpipe.core.regions import Array
-from cnnpipe.core.settings import PathLike, as_paths, one_of
+from cnnpipe.core.values import PathLike, one_of
 from cnnpipe.errors import CnnpipeError
+from cnnpipe.formats.entries import Entry, Reading
+from cnnpipe.pipeline.arguments import public
 from cnnpipe.pipeline.checks import require_model_fits
-from cnnpipe.pipeline.rows import Dataset
+from cnnpipe.pipeline.intake import quiet_decoders
+from cnnpipe.pipeline.replay import Replay
+from cnnpipe.pipeline.rows import ReplayedRows, Rows, StoredRows
+from cnnpipe.pipeline.selection import gather, reading_options
+from cnnpipe.pipeline.sources import Images, Labels, Source, are_artifacts, as_sources, paths_among, table_or_array
 from cnnpipe.running.progress import log
 from cnnpipe.running.threads import limited_threads
 from cnnpipe.store.draft import Draft
-from cnnpipe.store.maps import is_among
-from cnnpipe.store.metadata import hash_of
 from cnnpipe.store.models import ModelArtifact, input_role
 
 
+@public
 def evaluate(
     model: PathLike = "model.zarr",
     *,
-    data: PathLike | Sequence[PathLike] | None = None,
+    data: Images | Sequence[PathLike] | None = None,
     split: Literal["test", "train", "all"] = "test",
-    labels: PathLike | None = None,
+    labels: PathLike | Labels | None = None,
     skip_seen: bool = False,
+    skip_bad: bool = False,
+    any_range: bool = False,
+    layout: str | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    target_column: str | None = None,
     output: PathLike = "evaluation.zarr",
     threads: int | None = None,
 ) -> dict[str, Any]:
-    """Score a model on labelled maps, store each prediction in `output`, and return the report.
+    """Score a model on labelled images, and store each prediction.
 
-    Without `data`, it reads the maps and the label table that the model was trained from.
+    Parameters
+    ----------
+    model : path
+        The model to score.
+    data : path, paths or array, optional
+        Maps made by the model's recipes, or any labelled source that `load_images` reads. By default, the maps and
+        the label table that the model was trained from.
+    split : {"test", "train", "all"}
+        Which labelled images to score. A raw source that names no splits is scored whole.
+    labels : path or array, optional
+        A label table that overrides the data's labels or, with an array of images, their labels.
+    skip_seen : bool
+        Leave out the images that the model was trained on.
+    skip_bad : bool
+        Skip and list the images that cannot be used, instead of stopping.
+    any_range : bool
+        Take images whose values look as if they were in other units than the training images.
+    layout : str, optional
+        An array's axis order where it is unclear, from the letters n, h, w and c.
+    path_column, label_column, target_column : str, optional
+        A manifest's own names for its columns.
+    output : path
+        The evaluation to write.
+    threads : int, optional
+        The most threads that compute. By default, the CPUs that the job may use.
+
+    Returns
+    -------
+    dict
+        The report: `accuracy`, `confusion`, `per_class` and more for classes; `r2` and `rmse` for numbers.
+
+    Examples
+    --------
+    >>> report = cnnpipe.evaluate("model.zarr", data="test.npz")
+    >>> report["images"]
+    30
     """
-    trained = ModelArtifact(model)
-    paths, labels = (as_paths(data), labels) if data else _training_data(trained, labels)
-    dataset = Dataset(paths, labels, read_with=[trained])
-    require_model_fits(trained, dataset.inputs)
-    chosen = _choose(dataset, trained, one_of(split, ("test", "train", "all"), "--split"), skip_seen)
-    draft = Draft(output, "evaluate", {"model": trained} | dataset.by_role, [Path(labels)] if labels else [])
-    with limited_threads(threads), draft:
-        linear, columns = trained.model, {name: values[chosen] for name, values in dataset.columns.items()}
+    trained, split = ModelArtifact(model), one_of(split, ("test", "train", "all"), "split")
+    table, held_labels = table_or_array(labels)
+    if data is None:
+        data, table = _training_data(trained, table)
+    sources = as_sources(data, held_labels)
+    with limited_threads(threads) as n_threads, quiet_decoders(), contextlib.ExitStack() as stack:
+        dataset: Rows
+        if are_artifacts(sources):
+            dataset = stored = StoredRows(paths_among(sources), table, read_with=[trained])
+            require_model_fits(trained, stored.inputs)
+        else:
+            columns = {"path": path_column, "label": label_column, "target": target_column}
+            entries = _raw_entries(sources, split, reading_options(layout, wants_labels=True, **columns))
+            replay = Replay(trained.recipes, len(entries), skip_bad, any_range)
+            dataset = ReplayedRows(sources[0], entries, replay, n_threads, table)
+        chosen = _choose(dataset, trained, split, skip_seen)
+        files = [*paths_among(sources), *([Path(table)] if table else [])]
+        draft = stack.enter_context(Draft(output, "evaluate", {"model": trained} | dataset.by_role, files))
+        linear, found = trained.model, {name: values[chosen] for name, values in dataset.columns.items()}
         scores = np.concatenate([linear.scores(rows) for rows in dataset.rows(chosen)])
         predictions = linear.predictions(scores)
-        for name, values in (("id", columns["id"]), ("label", columns["label"]), ("prediction", predictions)):
+        for name, values in (("id", found["id"]), ("label", found["label"]), ("prediction", predictions)):
             draft.put(name, values, "image")
         if linear.classes is None:
-            report = regression_report(columns["target"], predictions)
-            draft.put("target", columns["target"], "image")
+            report = regression_report(found["target"], predictions)
+            draft.put("target", found["target"], "image")
         else:
-            report = _classification(columns, predictions, linear.classes.tolist())
+            report = _classification(found, predictions, linear.classes.tolist())
             draft.put("confusion", np.array(report["confusion"]), "true_class", "predicted_class")
             draft.put("classes", linear.classes, "class")
             draft.put("score", scores, "image", "class")
@@ -57,6 +116,13 @@ def evaluate(
         report["split"] = split
         draft.publish("evaluation", {"split": split}, recipe_hash=trained.attributes["recipe_hash"], report=report)
     return report
+
+
+def _raw_entries(sources: Sequence[Source], split: str, options: Reading) -> list[Entry]:
+    """A source without splits of its own is all in the one asked for."""
+    if not sources:
+        raise CnnpipeError("there is nothing to score; give maps or a labelled source")
+    return [entry for source in sources for entry in gather({"" if split == "all" else split: source}, options)]
 
 
 def _training_data(trained: ModelArtifact, labels: PathLike | None) -> tuple[Sequence[PathLike], PathLike | None]:
@@ -71,7 +137,7 @@ def _training_data(trained: ModelArtifact, labels: PathLike | None) -> tuple[Seq
     return paths, labels
 
 
-def _choose(dataset: Dataset, trained: ModelArtifact, split: str, skip_seen: bool) -> Array:
+def _choose(dataset: Rows, trained: ModelArtifact, split: str, skip_seen: bool) -> Array:
     in_split = dataset.columns["split"] == split if split != "all" else dataset.is_labelled
     chosen: Array = in_split & dataset.is_labelled
     if not chosen.any():

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from cnnpipe.core.linear.metrics import class_numbers, natural_order
+from cnnpipe.core.maps import value_names
 from cnnpipe.core.regions import whole
-from cnnpipe.core.settings import PathLike
-from cnnpipe.core.steps.pooling import Pooling
+from cnnpipe.core.values import PathLike
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.labels.tables import safe_id, safe_text
 from cnnpipe.formats.weights.patch_features import matlab_variables
+from cnnpipe.pipeline.arguments import public
 from cnnpipe.running.progress import format_bytes, track
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.destination import plain_file
@@ -23,19 +24,39 @@ _MOST_MAT_BYTES = 2**30
 _CSV_BYTES_A_VALUE = 13
 
 
+@public
 def export(artifact: PathLike, *, output: PathLike) -> Path:
-    """Write an artifact as the .csv, .npy or .mat file that `output` names. Returns that path."""
+    """Write an artifact as a file for other tools.
+
+    Parameters
+    ----------
+    artifact : path
+        Maps, features, a model or an evaluation.
+    output : path
+        The .csv, .npy or .mat file to write. Its suffix picks the format.
+
+    Returns
+    -------
+    Path
+        The file's path.
+
+    Examples
+    --------
+    >>> cnnpipe.export("pooled.zarr", output="features.csv")
+    PosixPath('features.csv')
+    """
     opened, path = Artifact.as_input(artifact), Path(output)
     writers = _WRITERS[opened.kind]
     if (suffix := path.suffix.lower()) not in writers:
         raise CnnpipeError(f"{opened.path} ({opened.kind}) can be exported as {' or '.join(writers)}, not as {path}")
-    n_values = sum(math.prod(chunking.shape) for chunking in opened.chunkings.values())
+    chunkings = opened.chunkings | ({"data": MapsArtifact(artifact).chunking} if opened.kind == "maps" else {})
+    n_values = sum(math.prod(chunking.shape) for chunking in chunkings.values())
     if suffix == ".mat" and 8 * n_values > _MOST_MAT_BYTES:
         raise CnnpipeError(
             f"{opened.path} would make a MAT file of {format_bytes(8 * n_values)}, and the limit is 1 GiB; "
             "export .npy, or load fewer images with --limit"
         )
-    stored_bytes = sum(chunking.n_bytes for chunking in opened.chunkings.values())
+    stored_bytes = sum(chunking.n_bytes for chunking in chunkings.values())
     n_bytes = {".csv": _CSV_BYTES_A_VALUE * n_values, ".mat": 8 * n_values, ".npy": stored_bytes}[suffix]
     with plain_file(path, [opened.path], n_bytes) as temporary:
         writers[suffix](opened.path, temporary)
@@ -64,7 +85,7 @@ def _cells(name: str, values: Iterable[Any]) -> list[str]:
 def _maps_csv(path: Path, file: Path) -> None:
     maps = MapsArtifact(path)
     columns = {name: _cells(name, maps[name].tolist()) for name in ("id", "label", "split", "target") if name in maps}
-    names = [f"r{row}_c{column}_f{channel}" for row, column, channel in np.ndindex(maps.image_shape)]
+    names = value_names(maps.image_shape)
     number = ("%.17g" if maps.chunking.dtype == "float64" else "%.9g").__mod__  # Enough digits to read back exactly.
     images = (image for span in maps.batches() for image in maps.images(span))
     rows = zip(*columns.values(), track(images, len(maps), "images"), strict=True)
@@ -77,15 +98,15 @@ def _maps_npy(path: Path, file: Path) -> None:
         header = {"descr": maps.chunking.numpy_dtype.str, "fortran_order": False, "shape": maps.chunking.shape}
         np.lib.format.write_array_header_1_0(opened, header)
         for span in track(maps.batches(), len(maps.batches()), "batches"):
-            opened.write(np.ascontiguousarray(maps.read("data", (span, *whole(maps.image_shape)))).data)
+            opened.write(np.ascontiguousarray(maps.data.read((span, *whole(maps.image_shape)))).data)
 
 
 def _maps_mat(path: Path, file: Path) -> None:
     """The variables and axis orders of the exercise."""
     maps = MapsArtifact(path)
-    values = maps.read("data", whole(maps.chunking.shape)) / np.float64(1 / maps.data.scale)
+    values = maps.data.read(whole(maps.chunking.shape)) / np.float64(1 / maps.data.scale)
     steps, splits, labels = maps.recipe.steps, maps["split"], maps["label"]
-    if steps and not isinstance(steps[-1], Pooling):
+    if steps and maps.attributes["stage"] == "convolve":
         _save_mat(file, {"convolvedFeatures": values.transpose(3, 0, 1, 2)})
         return
     classes = natural_order(filter(None, labels))
@@ -106,8 +127,8 @@ def _maps_mat(path: Path, file: Path) -> None:
 
 def _features_mat(path: Path, file: Path) -> None:
     features = FeaturesArtifact(path).unfolded()
-    if features.contrast:
-        raise CnnpipeError(f"the exercise's MAT file cannot express the contrast normalization of {path}; export .npy")
+    if features is None or features.activation.name != "sigmoid":
+        raise CnnpipeError(f"the exercise's MAT file holds only sigmoid filters, and {path} has others; export .npy")
     _save_mat(file, matlab_variables(features))
 
 

@@ -2,13 +2,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cnnpipe.core.settings import PathLike, SizeLike
-from cnnpipe.core.steps.convolution import Padding
-from cnnpipe.core.steps.pooling import Operation
-from cnnpipe.pipeline.blocks import Resources, run_job
-from cnnpipe.pipeline.job import Job, convolution_parameters, pooling_parameters
+from cnnpipe.core.settings import ConvolutionSettings, DType, Padding, PoolingSettings, Symmetry
+from cnnpipe.core.values import PathLike, SizeLike, SizesLike
+from cnnpipe.pipeline.arguments import public
+from cnnpipe.pipeline.blocks import Resources
+from cnnpipe.pipeline.maps_job import make_maps
 
 
+@public
 def extract(
     maps: PathLike = "images.zarr",
     *,
@@ -16,12 +17,14 @@ def extract(
     batch: int | None = None,
     padding: Padding = "valid",
     stride: SizeLike = 1,
-    dtype: str = "float32",
+    dtype: DType = "float32",
     pool_size: SizeLike | None = None,
     pool_stride: SizeLike | None = None,
-    grid: SizeLike | None = None,
-    op: Operation = "mean",
+    grid: SizesLike | None = None,
+    op: str = "mean",
     power: float = 1.0,
+    symmetry: Symmetry = "none",
+    defer: bool = False,
     output: PathLike = "pooled.zarr",
     threads: int | None = None,
     memory: int | str | None = None,
@@ -31,9 +34,57 @@ def extract(
 ) -> Path | dict[str, Any]:
     """`convolve` and `pool` in one pass, never storing the convolved maps.
 
-    Returns the output's path or, with `dry_run`, what the run would take.
+    Parameters
+    ----------
+    maps : path
+        Images, or maps from an earlier layer.
+    features : path
+        The features to apply.
+    batch : int, optional
+        Features in each block and chunk. By default all of them, unless the images are very large.
+    padding : {"valid", "same", "full"}
+        Zeros around the image.
+    stride : size
+        The step between patches. A size is 8, "8x12" or (8, 12).
+    dtype : {"float32", "float16", "float64"}
+        The stored type. float64 computes in plain NumPy.
+    pool_size : size, optional
+        Pool regions of this size. Leftover edges are dropped.
+    pool_stride : size, optional
+        The step between those regions. By default, their size.
+    grid : size or str, optional
+        Or pool this many cells, which cover the map: 3 by default. "1,2" joins several grids.
+    op : str
+        "mean", "max", both as "mean,max", or "statistics": the mean, deviation and five percentiles.
+    power : float
+        Raise each value's magnitude to this power, 1 at most.
+    symmetry : {"none", "mirror", "all"}
+        Average over each image and its mirror, or over its eight turns and mirrors.
+    defer : bool
+        Store only the recipe. Later stages compute these maps from the input as they read them.
+    output : path
+        The maps to write.
+    threads : int, optional
+        The most threads that compute. By default, the CPUs that the job may use.
+    memory : int or str, optional
+        The most memory to take, in bytes or like "2G". By default, the job's limit.
+    part : str or pair of ints, optional
+        "I/N" does every Nth block from the Ith, and publishes nothing.
+    scheduler : str, optional
+        The address of a Dask cluster to run the blocks on.
+    dry_run : bool
+        Write nothing, and return what the run would take.
+
+    Returns
+    -------
+    Path or dict
+        The output's path or, with `dry_run`, the bytes, files, blocks and memory of the run.
+
+    Examples
+    --------
+    >>> cnnpipe.extract("images.zarr", grid="1,2", power=0.5, symmetry="mirror")
+    PosixPath('pooled.zarr')
     """
-    parameters = convolution_parameters(padding, stride, batch, dtype)
-    parameters |= pooling_parameters(pool_size, pool_stride, grid, op, power, "--pool-")
-    job = Job.open(maps, features, parameters)
-    return run_job("extract", job, output, Resources(threads, memory, part, scheduler, dry_run))
+    arguments = locals()
+    convolution, pooling = ConvolutionSettings.of(arguments), PoolingSettings.of(arguments)
+    return make_maps(maps, features, convolution, pooling, output, Resources.of(arguments), defer)

@@ -3,19 +3,37 @@ from pathlib import Path
 from typing import Any
 
 from cnnpipe.core.linear.metrics import natural_order
-from cnnpipe.core.settings import PathLike
+from cnnpipe.core.values import PathLike
+from cnnpipe.pipeline.arguments import public
 from cnnpipe.store import folders
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.draft import JOB_FILE
 from cnnpipe.store.maps import MapsArtifact
 from cnnpipe.store.models import ModelArtifact
-from cnnpipe.store.workspace import Workspace
+from cnnpipe.store.resumable import WorkFolder
 
-_INTERNAL = ("checksums", "metadata_files", "recipe", "recipes")
+_INTERNAL = ("checksums", "metadata_files", "recipe", "recipes", "deferred")
 
 
+@public
 def info(artifact: PathLike) -> dict[str, Any]:
-    """Describe an artifact, and any unfinished work towards it, without reading its data."""
+    """Describe an artifact, and any unfinished work towards it, without reading its data.
+
+    Parameters
+    ----------
+    artifact : path
+        Any artifact, or the path that one is being built for.
+
+    Returns
+    -------
+    dict
+        Its kind, arrays, parameters, recipe and inputs, what is out of date, and the blocks that are missing.
+
+    Examples
+    --------
+    >>> cnnpipe.info("pooled.zarr")["kind"]
+    'maps'
+    """
     path = Path(artifact)
     folders.finish_cut_swap(path.resolve())
     is_work_folder = (path / JOB_FILE).is_file()
@@ -44,6 +62,7 @@ def _describe_maps(maps: MapsArtifact) -> dict[str, Any]:
     labels = collections.Counter(filter(None, maps["label"]))
     return {
         "shape": list(maps.chunking.shape),
+        "deferred": maps.is_deferred,
         "splits": dict(collections.Counter(maps["split"])),
         "classes": {label: labels[label] for label in natural_order(labels)},
         "recipe": maps.recipe.describe(),
@@ -53,8 +72,8 @@ def _describe_maps(maps: MapsArtifact) -> dict[str, Any]:
 def _describe_work(folder: Path) -> dict[str, Any]:
     described: dict[str, Any] = {"folder": folder.name, "bytes": folders.size_of(folder)}
     try:
-        workspace, _ = Workspace.read(folder)
+        work, _ = WorkFolder.read(folder)
     except (OSError, ValueError, LookupError, TypeError):  # It has no blocks, or was just published.
         return described
-    missing = workspace.missing()
-    return described | {"blocks": workspace.chunking.n_chunks, "blocks_missing": len(missing), "missing": missing}
+    missing = work.missing()
+    return described | {"blocks": work.chunking.n_chunks, "blocks_missing": len(missing), "missing": missing}

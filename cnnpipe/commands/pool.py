@@ -2,20 +2,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cnnpipe.core.settings import PathLike, SizeLike
-from cnnpipe.core.steps.pooling import Operation
-from cnnpipe.pipeline.blocks import Resources, run_job
-from cnnpipe.pipeline.job import Job, pooling_parameters
+from cnnpipe.core.settings import PoolingSettings, Symmetry
+from cnnpipe.core.values import PathLike, SizeLike, SizesLike
+from cnnpipe.pipeline.arguments import public
+from cnnpipe.pipeline.blocks import Resources
+from cnnpipe.pipeline.maps_job import make_maps
 
 
+@public
 def pool(
     maps: PathLike = "convolved.zarr",
     *,
     size: SizeLike | None = None,
     stride: SizeLike | None = None,
-    grid: SizeLike | None = None,
-    op: Operation = "mean",
+    grid: SizesLike | None = None,
+    op: str = "mean",
     power: float = 1.0,
+    symmetry: Symmetry = "none",
+    defer: bool = False,
     output: PathLike = "pooled.zarr",
     threads: int | None = None,
     memory: int | str | None = None,
@@ -23,9 +27,48 @@ def pool(
     scheduler: str | None = None,
     dry_run: bool = False,
 ) -> Path | dict[str, Any]:
-    """Take the mean or maximum over regions of a `size`, or over the cells of a `grid` (3 by default).
+    """Reduce maps over regions of a `size`, or over the cells of a `grid`.
 
-    Returns the output's path or, with `dry_run`, what the run would take.
+    Parameters
+    ----------
+    maps : path
+        Convolved maps, or any others.
+    size : size, optional
+        Pool regions of this size. Leftover edges are dropped.
+    stride : size, optional
+        The step between those regions. By default, their size.
+    grid : size or str, optional
+        Or pool this many cells, which cover the map: 3 by default. "1,2" joins several grids.
+    op : str
+        "mean", "max", both as "mean,max", or "statistics": the mean, deviation and five percentiles.
+    power : float
+        Raise each value's magnitude to this power, 1 at most.
+    symmetry : {"none", "mirror", "all"}
+        Average over each image and its mirror, or over its eight turns and mirrors.
+    defer : bool
+        Store only the recipe. Later stages compute these maps from the input as they read them.
+    output : path
+        The maps to write.
+    threads : int, optional
+        The most threads that compute. By default, the CPUs that the job may use.
+    memory : int or str, optional
+        The most memory to take, in bytes or like "2G". By default, the job's limit.
+    part : str or pair of ints, optional
+        "I/N" does every Nth block from the Ith, and publishes nothing.
+    scheduler : str, optional
+        The address of a Dask cluster to run the blocks on.
+    dry_run : bool
+        Write nothing, and return what the run would take.
+
+    Returns
+    -------
+    Path or dict
+        The output's path or, with `dry_run`, the bytes, files, blocks and memory of the run.
+
+    Examples
+    --------
+    >>> cnnpipe.pool("convolved.zarr", size=19)
+    PosixPath('pooled.zarr')
     """
-    job = Job.open(maps, None, pooling_parameters(size, stride, grid, op, power, "--"))
-    return run_job("pool", job, output, Resources(threads, memory, part, scheduler, dry_run))
+    arguments = locals() | {"pool_size": size, "pool_stride": stride, "prefix": ""}
+    return make_maps(maps, None, None, PoolingSettings.of(arguments), output, Resources.of(arguments), defer)

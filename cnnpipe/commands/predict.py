@@ -6,57 +6,106 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
+from cnnpipe.core.linear.model import LinearModel
 from cnnpipe.core.regions import Array, spans
-from cnnpipe.core.settings import PathLike, as_paths
+from cnnpipe.core.values import PathLike
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.labels.tables import safe_id, safe_text
+from cnnpipe.pipeline.arguments import public
 from cnnpipe.pipeline.checks import require_model_fits
 from cnnpipe.pipeline.intake import quiet_decoders
 from cnnpipe.pipeline.replay import Replay
-from cnnpipe.pipeline.rows import Dataset
+from cnnpipe.pipeline.rows import StoredRows
 from cnnpipe.pipeline.selection import list_images, reading_options
+from cnnpipe.pipeline.sources import Images, are_artifacts, as_sources, paths_among
 from cnnpipe.running.threads import limited_threads
 from cnnpipe.store.destination import plain_file
-from cnnpipe.store.metadata import peek
 from cnnpipe.store.models import ModelArtifact
+
+_BYTES_A_ROW, _BYTES_A_CLASS = 100, 12
 
 
 class Prediction(NamedTuple):
     id: str
     prediction: str | float
-    probability: float | None  # Of the predicted class; softmax only.
+    probability: float | None  # Of the predicted class, if the model gives any.
 
 
+class FullPrediction(NamedTuple):
+    id: str
+    prediction: str | float
+    probability: float | None
+    probabilities: dict[str, float]  # By class.
+
+
+@public
 def predict(
-    source: PathLike | Sequence[PathLike],
+    source: Images | Sequence[PathLike],
     *,
     model: PathLike = "model.zarr",
+    probabilities: bool = False,
     skip_bad: bool = False,
+    any_range: bool = False,
     layout: str | None = None,
     path_column: str | None = None,
     output: PathLike | TextIO | None = None,
     threads: int | None = None,
-) -> list[Prediction] | None:
+) -> list[Prediction | FullPrediction] | None:
     """Apply a model to raw images or to maps.
 
-    With `output`, a path or an open text file, it streams CSV there. Otherwise it returns the rows.
+    Parameters
+    ----------
+    source : path, paths, array or list of arrays
+        Anything that `load_images` reads, or maps made by the model's recipes.
+    model : path
+        The model to apply.
+    probabilities : bool
+        Give every class's probability too.
+    skip_bad : bool
+        Skip and list the images that cannot be used, instead of stopping.
+    any_range : bool
+        Take images whose values look as if they were in other units than the training images.
+    layout : str, optional
+        An array's axis order where it is unclear, from the letters n, h, w and c.
+    path_column : str, optional
+        A manifest's own name for its path column.
+    output : path or text file, optional
+        Stream CSV there, instead of returning the rows.
+    threads : int, optional
+        The most threads that compute. By default, the CPUs that the job may use.
+
+    Returns
+    -------
+    list or None
+        Without `output`, a named tuple an image: `id`, `prediction`, `probability` and, if asked for, `probabilities`.
+
+    Examples
+    --------
+    >>> cnnpipe.predict("test.npz")[0].prediction
+    'ant'
     """
-    trained, paths = ModelArtifact(model), [Path(path) for path in as_paths(source)]
+    trained, sources = ModelArtifact(model), as_sources(source)
+    linear, files = trained.model, paths_among(sources)
+    if probabilities and linear.probabilities(linear.intercept[None]) is None:
+        remedy = "it predicts a number" if linear.classes is None else "train it with --calibrate or --loss softmax"
+        raise CnnpipeError(f"{trained.path} gives no probabilities; {remedy}")
     with limited_threads(threads) as n_threads, quiet_decoders():
-        if paths and all(path.is_dir() and peek(path) for path in paths):
-            dataset = Dataset(paths)
-            require_model_fits(trained, dataset.inputs)
-            n_images, batches = len(dataset.inputs[0]), _from_maps(dataset, trained)
+        if are_artifacts(sources):
+            stored = StoredRows(files)
+            require_model_fits(trained, stored.inputs)
+            ids, batches = stored.columns["id"], _stored_batches(stored)
         else:
             options = reading_options(layout, wants_labels=False, path=path_column)
-            entries = [entry for path in paths for entry in list_images(path, options)]
-            n_images, batches = len(entries), Replay(trained, skip_bad, len(entries)).scores(entries, n_threads)
-            paths += [Path(entry.id) for entry in entries if entry.is_file and output is not None]
-        rows = _predictions(batches, trained)
+            entries = [entry for source in sources for entry in list_images(source, options)]
+            ids = np.array([entry.id for entry in entries], object)
+            batches = Replay(trained.recipes, len(entries), skip_bad, any_range).rows(entries, n_threads)
+            files += [Path(entry.id) for entry in entries if entry.is_file and output is not None]
+        rows = (row for at, values in batches for row in _predictions(ids[at], values, linear, probabilities))
         if output is None:
             return list(rows)
         if isinstance(output, str | os.PathLike):
-            destination = plain_file(Path(output), [trained.path, *paths], 100 * n_images)
+            n_bytes = len(ids) * (_BYTES_A_ROW + probabilities * _BYTES_A_CLASS * len(linear.intercept))
+            destination = plain_file(Path(output), [trained.path, *files], n_bytes)
             with destination as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
                 _write_csv(rows, file)
         else:
@@ -64,26 +113,30 @@ def predict(
     return None
 
 
-def _predictions(batches: Iterable[tuple[Sequence[str], Array]], trained: ModelArtifact) -> Iterator[Prediction]:
-    for ids, scores in batches:
-        probabilities = trained.model.probabilities(scores)
-        likeliest = [None] * len(ids) if probabilities is None else probabilities.max(axis=1).tolist()
-        yield from map(Prediction, ids, trained.model.predictions(scores).tolist(), likeliest)
+def _stored_batches(stored: StoredRows) -> Iterator[tuple[Array, Array]]:
+    indices = np.arange(len(stored.columns["id"]))
+    batches = (indices[span] for span in spans(len(indices), stored.batch_size))
+    return zip(batches, stored.rows(np.ones(len(indices), bool)), strict=True)
 
 
-def _write_csv(rows: Iterable[Prediction], file: TextIO) -> None:
+def _predictions(ids: Array, rows: Array, model: LinearModel, in_full: bool) -> Iterator[Prediction | FullPrediction]:
+    scores = model.scores(rows)
+    predictions, shares = model.predictions(scores).tolist(), model.probabilities(scores)
+    if shares is None or model.classes is None:
+        return map(Prediction, ids, predictions, [None] * len(ids))
+    if not in_full:
+        return map(Prediction, ids, predictions, shares.max(axis=1).tolist())
+    by_class = (dict(zip(model.classes, row, strict=True)) for row in shares.tolist())
+    return map(FullPrediction, ids, predictions, shares.max(axis=1).tolist(), by_class)
+
+
+def _write_csv(rows: Iterable[Prediction | FullPrediction], file: TextIO) -> None:
     writer, n_rows = csv.writer(file, lineterminator="\n"), 0
-    for n_rows, (name, prediction, probability) in enumerate(rows, 1):
+    for n_rows, row in enumerate(rows, 1):
+        by_class = row.probabilities if isinstance(row, FullPrediction) else {}
         if n_rows == 1:  # Not sooner, so that an input refused at once leaves no output.
-            writer.writerow(Prediction._fields)
-        writer.writerow(
-            [safe_id(name), safe_text(str(prediction)), "" if probability is None else f"{probability:.6g}"]
-        )
+            writer.writerow([*Prediction._fields, *(f"probability_{name}" for name in by_class)])
+        shares = ("" if share is None else f"{share:.6g}" for share in (row.probability, *by_class.values()))
+        writer.writerow([safe_id(row.id), safe_text(str(row.prediction)), *shares])
     if not n_rows:
         raise CnnpipeError("there are no usable images to predict")
-
-
-def _from_maps(dataset: Dataset, trained: ModelArtifact) -> Iterator[tuple[Sequence[str], Array]]:
-    ids = dataset.columns["id"].tolist()
-    for span, rows in zip(spans(len(ids), dataset.batch_size), dataset.rows(np.ones(len(ids), bool)), strict=True):
-        yield ids[span], trained.model.scores(rows)

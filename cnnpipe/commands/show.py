@@ -6,8 +6,9 @@ import numpy as np
 from PIL import Image
 
 from cnnpipe.core.regions import Array, ceil_div, overlap, whole
-from cnnpipe.core.settings import PathLike
+from cnnpipe.core.values import PathLike
 from cnnpipe.errors import CnnpipeError
+from cnnpipe.pipeline.arguments import public
 from cnnpipe.plots import charts, sheets
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.destination import plain_file
@@ -21,8 +22,29 @@ _MOST_MISTAKES = 16
 _MOST_SIDE = 512  # Larger maps are shown by every nth value.
 
 
+@public
 def show(artifact: PathLike, *, output: PathLike, image: int = 0) -> Path:
-    """Draw the picture that suits an artifact, as a PNG file. `image` picks whose maps to show."""
+    """Draw the picture that suits an artifact.
+
+    Parameters
+    ----------
+    artifact : path
+        Maps, features, a model or an evaluation.
+    output : path
+        The .png file to write.
+    image : int
+        Whose convolved or pooled maps to draw, counted from 0.
+
+    Returns
+    -------
+    Path
+        The picture's path.
+
+    Examples
+    --------
+    >>> cnnpipe.show("features.zarr", output="filters.png")
+    PosixPath('filters.png')
+    """
     opened, path = Artifact.as_input(artifact), Path(output)
     if path.suffix.lower() != ".png":
         raise CnnpipeError(f"show writes PNG files, and {path} is not named so; use -o {path.stem}.png")

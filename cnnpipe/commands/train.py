@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from cnnpipe.core.hashes import hash_of
 from cnnpipe.core.linear.metrics import beats_baseline
 from cnnpipe.core.linear.model import Loss
 from cnnpipe.core.linear.plans import Plan, plan_fit
@@ -16,19 +17,20 @@ from cnnpipe.core.linear.problem import Problem, Training, pose
 from cnnpipe.core.linear.search import Trial
 from cnnpipe.core.linear.training import Fit, fit_linear
 from cnnpipe.core.regions import Array
-from cnnpipe.core.settings import PathLike, as_paths
+from cnnpipe.core.values import PathLike, as_paths
 from cnnpipe.errors import CnnpipeError, about
-from cnnpipe.pipeline.rows import Dataset
+from cnnpipe.pipeline.arguments import public
+from cnnpipe.pipeline.rows import StoredRows
 from cnnpipe.running.limits import memory_budget, require_memory
 from cnnpipe.running.progress import log
 from cnnpipe.running.threads import limited_threads
 from cnnpipe.store.draft import Draft
-from cnnpipe.store.metadata import hash_of
 from cnnpipe.store.models import publish_model
 
 _MOST_SPARSE_CLASSES = 20
 
 
+@public
 def train(
     maps: PathLike | Sequence[PathLike] = "pooled.zarr",
     *,
@@ -88,7 +90,7 @@ def train(
     """
     fixed_decay = None if decay == "auto" else decay
     settings = Training(fixed_decay, standardize, intercept, max_iter, loss, balance, calibrate, seed)
-    data = Dataset(as_paths(maps), labels)
+    data = StoredRows(as_paths(maps), labels)
     draft = Draft(output, "train", data.by_role, [Path(labels)] if labels else [])
     chosen = (data.columns["split"] == "train") & data.is_labelled
     with about(data.name):
@@ -107,7 +109,7 @@ def train(
         return publish_model(draft, fit.model, data.inputs, trained_on, parameters, training)
 
 
-def _truth(data: Dataset, chosen: Array) -> Array:
+def _truth(data: StoredRows, chosen: Array) -> Array:
     if not chosen.any():
         raise CnnpipeError("there are no labelled training images; load some with --train, or give --labels")
     truth: Array = data.columns["target" if data.is_numeric else "label"][chosen]
@@ -121,7 +123,7 @@ def _truth(data: Dataset, chosen: Array) -> Array:
     return truth
 
 
-def _plan(data: Dataset, problem: Problem, allowed: int) -> Plan:
+def _plan(data: StoredRows, problem: Problem, allowed: int) -> Plan:
     itemsize = max(4, *(maps.chunking.numpy_dtype.itemsize for maps in data.inputs))
     reading = 5 * itemsize * data.batch_size * data.width + max(maps.chunking.chunk_bytes for maps in data.inputs)
     plan = plan_fit(problem, data.width, reading, allowed)

@@ -1,13 +1,15 @@
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from cnnpipe.core.checking import choose_points, recompute
-from cnnpipe.core.layer import Layer, layers
-from cnnpipe.core.regions import Array
-from cnnpipe.core.settings import PathLike, as_count
-from cnnpipe.core.steps.pooling import Pooling
+from cnnpipe.core.steps.convolution import Convolution
+from cnnpipe.core.steps.step import Step
+from cnnpipe.core.values import PathLike, as_count
+from cnnpipe.core.verification import choose_points, compare
 from cnnpipe.errors import CnnpipeError, DamageError
+from cnnpipe.pipeline.arguments import public
 from cnnpipe.running.progress import log, track
 from cnnpipe.running.threads import limited_threads, map_on_threads
 from cnnpipe.store.artifact import Artifact
@@ -16,16 +18,37 @@ from cnnpipe.store.maps import MapsArtifact
 
 # Of a value's size, or of 1 if that is more.
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-3}
+_THROUGH_LAYERS = 10
 _MOST_NAMED = 10
 
 
+@public
 def verify(artifact: PathLike, *, samples: int = 1000, seed: int = 0, threads: int | None = None) -> dict[str, Any]:
     """Check every chunk, and recompute random values of convolved or pooled maps the slow way.
 
-    Raises CnnpipeError on any fault, and otherwise returns what was checked.
+    Parameters
+    ----------
+    artifact : path
+        Any artifact.
+    samples : int
+        How many values to recompute.
+    seed : int
+        Picks the values.
+    threads : int, optional
+        The most threads that compute. By default, the CPUs that the job may use.
+
+    Returns
+    -------
+    dict
+        The chunks and values that were checked, and the largest error. Any fault raises CnnpipeError instead.
+
+    Examples
+    --------
+    >>> cnnpipe.verify("pooled.zarr")["values"]
+    1000
     """
     opened = Artifact.as_input(artifact)
-    rng, samples = np.random.default_rng(as_count(seed, "--seed", 0)), as_count(samples, "--samples")
+    rng, samples = np.random.default_rng(as_count(seed, "seed", 0)), as_count(samples, "samples")
     with limited_threads(threads) as n_threads:
         report = {"path": str(opened.path), "chunks": _check_chunks(opened, n_threads), "values": 0}
         if opened.kind == "maps" and opened.attributes["inputs"]:
@@ -51,37 +74,41 @@ def _check_chunks(artifact: Artifact, n_threads: int) -> int:
 
 def _check_values(maps: MapsArtifact, n_samples: int, rng: np.random.Generator) -> dict[str, Any]:
     """From what was convolved if that is still there, or else from what was pooled."""
-    recorded = maps.attributes["inputs"]
-    needed = [("source", "features"), ("maps",)] if "source" in recorded else [tuple(recorded)]
-    roles = next((roles for roles in needed if all(map(maps.has_input, roles))), None)
-    if roles is None:
-        gone = " and ".join(str(maps.input_path(role)) for role in needed[0] if not maps.has_input(role))
-        log.warning(f"its inputs are gone or have changed ({gone}), so only the chunks could be checked")
+    roles = [role for role in ("source", "maps") if role in maps.attributes["inputs"]]
+    present = [MapsArtifact(maps.input_path(role)) for role in roles if maps.has_input(role)]
+    source = next((maps for maps in present if not maps.is_deferred), None)
+    if source is None:
+        log.warning(f"its input {maps.input_path(roles[0])} is gone or has changed, so only the chunks were checked")
         return {"inputs_gone": True}
-    source = MapsArtifact(maps.input_path("source" if "source" in roles else "maps"))
-    features = FeaturesArtifact(maps.input_path("features")).unfolded() if "features" in roles else None
-    (layer,) = layers(source.image_shape, maps.recipe.steps[len(source.recipe.steps) :], np.float64)
-
-    dtypes = maps.chunking.dtype, maps.attributes["input_dtype"] if "source" in recorded else maps.chunking.dtype
-    tolerance, largest = max(_TOLERANCES[dtype] for dtype in dtypes), 0.0
-    points = choose_points(maps.chunking.shape, layer, n_samples, rng)
-    for cell, channels in track(points, len(points), "cells"):
-        expected = recompute(layer, features, source.data, cell)[channels]
-        region = [slice(at, at + 1) for at in cell]
-        stored = maps.read("data", (*region, slice(int(channels.min()), int(channels.max()) + 1))).ravel()
-        stored = _before_power(stored[channels - channels.min()].astype(np.float64), layer)
-        errors = np.abs(stored - expected) / np.maximum(1, np.abs(expected))
-        if not errors.max() <= tolerance / (layer.pooling or Pooling()).power:
-            at = errors.argmax()
+    steps = _with_unfolded_features(maps, source.steps_towards(maps.recipe))
+    points = choose_points(maps.chunking.shape, steps, source.image_shape, n_samples, rng)
+    tolerance, largest = _tolerance(maps, source), 0.0
+    for worst in track(compare(maps.data, steps, source.data, points), len(points), "cells"):
+        if not worst.error <= tolerance / steps[-1].power:
             raise CnnpipeError(
-                f"{maps.path} holds {stored[at]:.9g} at {(*cell, int(channels[at]))}, where the slow way gives "
-                f"{expected[at]:.9g}; rerun {maps.attributes['stage']} with --dtype float64, and report this"
+                f"{maps.path} holds {worst.stored:.9g} at {worst.place}, where the slow way gives "
+                f"{worst.expected:.9g}; rerun {maps.attributes['stage']} with --dtype float64, and report this"
             )
-        largest = max(largest, float(errors.max()))
+        largest = max(largest, worst.error)
     return {"values": n_samples, "largest_error": largest, "tolerance": tolerance}
 
 
-def _before_power(values: Array, layer: Layer) -> Array:
-    """A root magnifies rounding near zero, so values are compared without it."""
-    original: Array = np.sign(values) * np.abs(values) ** (1 / (layer.pooling or Pooling()).power)
-    return original
+def _with_unfolded_features(maps: MapsArtifact, steps: Sequence[Step]) -> list[Step]:
+    """Where the features are still there, the folding of their weights into filters is checked too."""
+    if "features" not in maps.attributes["inputs"] or not maps.has_input("features"):
+        return list(steps)
+    features = FeaturesArtifact(maps.input_path("features"))
+    return [
+        dataclasses.replace(step, unfolded=features.unfolded())
+        if isinstance(step, Convolution) and step.bank.digest == features.attributes["recipe_hash"]
+        else step
+        for step in steps
+    ]
+
+
+def _tolerance(maps: MapsArtifact, source: MapsArtifact) -> float:
+    """That of the coarsest type on the way. A root between two layers magnifies the first one's rounding near zero."""
+    came_through_maps = source.content_hash != maps.attributes["inputs"]["maps"]["content_hash"]
+    dtypes = [maps.chunking.dtype, *[maps.attributes["input_dtype"]] * came_through_maps]
+    n_layers = len(maps.recipe.digests) - len(source.recipe.digests)
+    return max(_TOLERANCES[dtype] for dtype in dtypes) * (_THROUGH_LAYERS if n_layers > 1 else 1)

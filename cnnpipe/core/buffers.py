@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from cnnpipe.core.regions import Array
-from cnnpipe.errors import CnnpipeError
+from cnnpipe.errors import SettingError
 
 PAGE = 4096
 _FEW = 2**20  # NumPy converts this many halves sooner than Numba starts.
@@ -38,5 +39,11 @@ def as_stored(values: Array, dtype: DTypeLike) -> Array:
 
     halves = aligned_empty(values.shape, dtype)
     if not narrow(values, halves):
-        raise CnnpipeError("a value is too large for float16, which ends at 65,504; use --dtype float32")
+        raise SettingError("a value is too large for float16, which ends at 65,504; use `dtype` float32")
     return halves
+
+
+def rounded(values: Array, dtype: np.dtype[Any]) -> Array:
+    if dtype.kind != "f":
+        values = np.clip(np.rint(values, dtype=np.float64), np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return values.astype(dtype)

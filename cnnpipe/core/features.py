@@ -7,11 +7,13 @@ A patch is an array (row, column, channel), flattened in that order. For a patch
 and the feature's value is activation(z).
 """
 
+import functools
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from cnnpipe.core.hashes import hash_of, hash_of_array
 from cnnpipe.core.regions import Array, Size
 
 ActivationName: TypeAlias = Literal["sigmoid", "threshold", "abs", "relu"]
@@ -59,7 +61,7 @@ class Contrast:
         return normalized
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FilterBank:
     """Features with their preprocessing folded in: z = filters · x + bias.
 
@@ -71,6 +73,24 @@ class FilterBank:
     bias: Array
     activation: Activation = Activation()
     contrast: Contrast | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FilterBank) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Everything but the arrays."""
+        floor = self.contrast.variance_floor if self.contrast else None
+        return {"activation": self.activation.name, "alpha": float(self.activation.alpha), "variance_floor": floor}
+
+    @functools.cached_property
+    def digest(self) -> str:
+        levels = (self.contrast.channel_mean, self.contrast.channel_scale) if self.contrast else ()
+        arrays = [hash_of_array(values) for values in (self.filters, self.bias, *levels)]
+        return hash_of([self.filters.shape, self.settings, arrays])
 
     def __len__(self) -> int:
         return len(self.filters)

@@ -1,32 +1,92 @@
-"""How large pixel values are, to catch images in other units than the ones expected."""
+"""How large pixel values are, to catch images in other units than the ones expected.
 
-from typing import NamedTuple
+Other units scale every pixel, where a hot pixel or an empty field moves only the peak. So an image's magnitudes are
+a pair: its peak and its level, which are the largest and the mean of its absolute values.
+"""
+
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from cnnpipe.core.regions import Array
+from cnnpipe.errors import SettingError
 
-PLAINLY_DIFFERENT = 12  # 12-bit values in 16-bit files are 16 times too small.
+_APART = 8  # 12-bit values in 16-bit files are 16 times too small, and an image's content blurs that.
+_DARKEST_OF_ANOTHER_TYPE = 12
+_DARKEST_FLOATS = 100  # Darker than a dim image gets, and short of the 255 between the usual float ranges.
 
 
-class Peaks(NamedTuple):
-    """The median and the maximum, over some images, of each one's largest magnitude. Zero if unknown."""
+@dataclass(frozen=True)
+class ValueRange:
+    """The magnitudes of some images, scaled. The default is unknown, and takes any image."""
 
-    typical: float = 0.0
-    largest: float = 0.0
+    least: tuple[float, float] = (0.0, 0.0)
+    largest: tuple[float, float] = (0.0, 0.0)
+    typical_peak: float = 0.0
+    dtype: str = ""  # What they were stored as.
+
+    def __bool__(self) -> bool:
+        return self.largest[0] > 0
 
     @classmethod
-    def of(cls, image_peaks: Array) -> "Peaks":
-        return cls(float(np.median(image_peaks)), float(image_peaks.max())) if len(image_peaks) else cls()
+    def of(cls, magnitudes: Array, dtype: str) -> "ValueRange":
+        lit = magnitudes[magnitudes[:, 0] > 0]
+        if not len(lit):
+            return cls()
+        least, largest = (tuple(bound.tolist()) for bound in (lit.min(axis=0), lit.max(axis=0)))
+        return cls(least, largest, float(np.median(lit[:, 0])), dtype)
 
-    def far_above(self, other: "Peaks", ratio: float) -> bool:
-        return 0 < ratio * other.largest < self.typical
+    @classmethod
+    def of_most(cls, magnitudes: Array, dtype: str) -> "ValueRange":
+        """Of the images that no wide gap parts from the middle one."""
+        ordered = magnitudes[np.argsort(magnitudes[:, 0])]
+        ordered = ordered[ordered[:, 0] > 0]
+        cluster = np.cumsum(np.diff(np.log(ordered[:, 0]), prepend=0) > np.log(_APART))
+        return cls.of(ordered[cluster == cluster[(len(ordered) - 1) // 2]] if len(ordered) else ordered, dtype)
+
+    def strays(self, magnitudes: Array, dtypes: Array) -> Array:
+        """Which images, each read as its own type, are plainly in other units. This is every command's rule."""
+        is_stray = np.zeros(len(magnitudes), bool)
+        for dtype in set(dtypes.tolist()):
+            is_stray[dtypes == dtype] = self._strays_of_type(magnitudes[dtypes == dtype], dtype)
+        return is_stray
+
+    def _strays_of_type(self, magnitudes: Array, dtype: str) -> Array:
+        peaks, levels = magnitudes.T
+        if not self or dtype == self.dtype == "uint8":
+            return np.zeros(len(peaks), bool)
+        is_bright = (magnitudes > _APART * np.array(self.largest)).all(axis=1)
+        is_darkest = (_APART * magnitudes < self.least).all(axis=1)
+        is_dark: Any
+        if dtype == "uint8" and self.largest[0] < 2:  # 8-bit images are in 0..1, however dark.
+            is_dark = False
+        elif dtype.startswith("float"):
+            is_dark = is_darkest & (_DARKEST_FLOATS * peaks < self.typical_peak)
+        elif dtype == self.dtype:
+            is_dark = is_darkest
+        else:
+            is_dark = _DARKEST_OF_ANOTHER_TYPE * peaks < self.typical_peak
+        is_blank = np.isclose(levels, peaks, atol=0)
+        strays: Array = is_bright | (is_dark & ~is_blank)
+        return strays
+
+    def require(self, magnitudes: Array, dtypes: Array, names: Array, owner: object) -> None:
+        """Refuse the first stray. `owner` is what has this range."""
+        if (is_stray := self.strays(magnitudes, dtypes)).any():
+            first = is_stray.argmax()
+            raise SettingError(
+                f"{names[first]} has another value range (up to {magnitudes[first, 0]:.3g}) than {owner} (up to about "
+                f"{self.typical_peak:.3g}); rescale it or, if the units are the same, load it with `any_range`"
+            )
 
 
-def image_peaks(images: Array) -> Array:
+def magnitudes_of(images: Array) -> Array:
+    """(image, 2): each one's peak and level."""
     flat = images.reshape(len(images), -1)
-    peaks: Array = np.maximum(flat.max(axis=1), -flat.min(axis=1).astype(np.float64))
-    return peaks
+    peaks = np.maximum(flat.max(axis=1), -flat.min(axis=1).astype(np.float64))
+    levels = (flat if flat.dtype.kind == "u" else np.abs(flat)).mean(axis=1, dtype=np.float64)
+    return np.column_stack([peaks, levels])
 
 
 def full_scale(dtype: np.dtype[np.generic], peak: float = 0) -> float:

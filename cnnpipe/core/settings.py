@@ -1,61 +1,159 @@
-"""Checks on the arguments that several stages take."""
+"""The stages' settings, as frozen values that check themselves. Commands, stack files and estimators share them."""
 
-import math
-import numbers
-import os
-import re
-from collections.abc import Sequence
-from typing import TypeAlias, TypeVar
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeAlias, get_args
 
+import numpy as np
+
+from cnnpipe.core.regions import Size
+from cnnpipe.core.values import as_amount, as_count, as_size, as_sizes, one_of
 from cnnpipe.errors import UsageError
 
-PathLike: TypeAlias = str | os.PathLike[str]
-SizeLike: TypeAlias = int | str | Sequence[int]
-Choice = TypeVar("Choice")
+Fit: TypeAlias = Literal["crop", "pad", "stretch"]
+Padding: TypeAlias = Literal["valid", "same", "full"]
+Symmetry: TypeAlias = Literal["none", "mirror", "all"]
+Method: TypeAlias = Literal["autoencoder", "kmeans", "patches", "random"]
+DType: TypeAlias = str | type | np.dtype[Any]
+
+_DICTIONARY = {"activation": "threshold", "alpha": 0.5, "variance_floor": 10 / 255**2, "normalize": True}
+_METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
+    "autoencoder": {"decay": 3e-3, "sparsity": 0.035, "sparsity_weight": 5.0, "iterations": 1000},
+    "kmeans": _DICTIONARY | {"iterations": 20},
+    "patches": _DICTIONARY,
+    "random": _DICTIONARY,
+}
 
 
-def as_size(value: SizeLike, option: str) -> tuple[int, int]:
-    """(rows, columns) from 8, "8", "8x12" or (8, 12)."""
-    is_pair = isinstance(value, Sequence) and not isinstance(value, str)
-    text = "x".join(map(str, value)) if is_pair else str(value)  # type: ignore[arg-type]
-    match = re.fullmatch(r"0*([1-9]\d{0,8})(?:\s*[xX×]\s*0*([1-9]\d{0,8}))?", text.strip())
-    if not match:
-        raise UsageError(f"{option} {text} is not a size; write it like 8 or 8x12")
-    return int(match[1]), int(match[2] or match[1])
+@dataclass(frozen=True)
+class Settings:
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        """From those of a function's arguments that are named like its fields, in any form that users write."""
+        return cls(
+            **{field.name: arguments[field.name] for field in dataclasses.fields(cls) if field.name in arguments}
+        )
+
+    def _settle(self, **checked: Any) -> None:
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
 
 
-def as_part(value: str | Sequence[int]) -> tuple[int, int]:
-    """(I, N) from "I/N" or a pair."""
-    text = value if isinstance(value, str) else "/".join(map(str, value))
-    match = re.fullmatch(r"(\d+)/(\d+)", text.strip())
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise UsageError(f"--part {text} is not I/N with I from 1 to N, such as 3/8")
-    return int(match[1]), int(match[2])
+@dataclass(frozen=True)
+class LoadingSettings(Settings):
+    size: Size | None = None
+    fit: Fit | None = None  # None exactly if there is no size.
+    nodata: float | None = None
+    any_range: bool = False
+
+    def __post_init__(self) -> None:
+        if self.size is None and self.fit is not None:
+            raise UsageError(f"`fit` {self.fit} says how to bring images to a size; give `size` too")
+        if self.size is not None:
+            self._settle(size=as_size(self.size, "size"), fit=one_of(self.fit or "crop", get_args(Fit), "fit"))
 
 
-def as_count(value: int, option: str, least: int = 1) -> int:
-    if not isinstance(value, numbers.Integral) or value < least:
-        raise UsageError(f"{option} must be a whole number of at least {least}, not {value}")
-    return int(value)
+@dataclass(frozen=True)
+class LearningSettings(Settings):
+    """The settings from `iterations` on belong to some methods only. None asks for the method's default."""
+
+    method: Method = "autoencoder"
+    count: int = 400
+    patch: Size = (8, 8)
+    samples: int = 100_000
+    seed: int = 0
+    epsilon: float = 0.1
+    iterations: Any = None
+    decay: Any = None
+    sparsity: Any = None
+    sparsity_weight: Any = None
+    activation: Any = None
+    alpha: Any = None
+    variance_floor: Any = None
+    normalize: Any = None
+
+    def __post_init__(self) -> None:
+        defaults = _METHOD_DEFAULTS[one_of(self.method, get_args(Method), "method")]
+        optional = {name for settings in _METHOD_DEFAULTS.values() for name in settings}
+        given = {name: value for name in optional if (value := getattr(self, name)) is not None}
+        if foreign := given.keys() - defaults.keys():
+            raise UsageError(f"`{min(foreign)}` does not apply to `method` {self.method}")
+        self._settle(
+            **defaults | given,
+            count=as_count(self.count, "count"),
+            patch=as_size(self.patch, "patch"),
+            samples=as_count(self.samples, "samples", 2),
+            seed=as_count(self.seed, "seed", 0),
+            epsilon=as_amount(self.epsilon, "epsilon"),
+        )
+        if self.iterations is not None:
+            self._settle(iterations=as_count(self.iterations, "iterations"))
+        if self.method == "autoencoder":
+            self._settle(
+                decay=as_amount(self.decay, "decay", zero=True),
+                sparsity=as_amount(self.sparsity, "sparsity", below=1),
+                sparsity_weight=as_amount(self.sparsity_weight, "sparsity_weight", zero=True),
+            )
+            return
+        is_threshold = one_of(self.activation, ("threshold", "abs", "relu"), "activation") == "threshold"
+        if "alpha" in given and not is_threshold:
+            raise UsageError("`alpha` applies to `activation` threshold only")
+        if "variance_floor" in given and not self.normalize:
+            raise UsageError("`variance_floor` applies only to patches that are normalized")
+        self._settle(
+            alpha=as_amount(self.alpha, "alpha", zero=True) * is_threshold,
+            variance_floor=as_amount(self.variance_floor, "variance_floor") if self.normalize else None,
+            normalize=bool(self.normalize),
+        )
 
 
-def as_amount(value: float | str, option: str, *, zero: bool = False, below: float = math.inf) -> float:
-    """A finite number above zero, or from zero."""
-    try:
-        number = float(value)
-    except ValueError:
-        number = math.nan
-    if not (0 < number < below or (zero and number == 0)):
-        bounds = ("at least 0" if zero else "above 0") + (f" and below {below:g}" if below < math.inf else "")
-        raise UsageError(f"{option} must be a number {bounds}, not {value}")
-    return number
+@dataclass(frozen=True)
+class ConvolutionSettings(Settings):
+    padding: Padding = "valid"
+    stride: Size = (1, 1)
+    batch: int | None = None
+    dtype: str = "float32"
+
+    def __post_init__(self) -> None:
+        dtype = self.dtype if isinstance(self.dtype, str) else np.dtype(self.dtype).name
+        self._settle(
+            padding=one_of(self.padding, get_args(Padding), "padding"),
+            stride=as_size(self.stride, "stride"),
+            batch=None if self.batch is None else as_count(self.batch, "batch"),
+            dtype=one_of(dtype, ("float32", "float16", "float64"), "dtype"),
+        )
 
 
-def one_of(value: Choice, choices: Sequence[object], option: str) -> Choice:
-    if value not in choices:
-        raise UsageError(f"{option} must be one of {', '.join(map(str, choices))}, not {value}")
-    return value
+@dataclass(frozen=True)
+class PoolingSettings(Settings):
+    """Each operation is done over each grid, or over regions of the size. With neither, the maps decide the grid."""
 
+    pool_size: Size | None = None
+    pool_stride: Size | None = None
+    grid: tuple[Size, ...] | None = None
+    op: tuple[str, ...] = ("mean",)
+    power: float = 1.0
+    symmetry: Symmetry = "none"
+    prefix: str = "pool_"  # How the caller names the size and the stride.
 
-def as_paths(paths: PathLike | Sequence[PathLike]) -> list[PathLike]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    def __post_init__(self) -> None:
+        size, stride = f"{self.prefix}size", f"{self.prefix}stride"
+        if self.pool_size is not None and self.grid is not None:
+            raise UsageError(f"`{size}` and `grid` both say where to pool; give one of them")
+        if self.pool_stride is not None and self.pool_size is None:
+            raise UsageError(f"`{stride}` moves regions of a given size; give `{size}` too")
+        if as_amount(self.power, "power") > 1:
+            raise UsageError(f"`power` must be at most 1, not {self.power}")
+        if self.pool_size is not None:
+            step = self.pool_size if self.pool_stride is None else self.pool_stride
+            self._settle(pool_size=as_size(self.pool_size, size), pool_stride=as_size(step, stride))
+        ops = self.op.split(",") if isinstance(self.op, str) else self.op
+        self._settle(
+            grid=None if self.grid is None else as_sizes(self.grid, "grid"),
+            op=tuple(one_of(op, ("mean", "max", "statistics"), "op") for op in ops),
+            power=as_amount(self.power, "power"),
+            symmetry=one_of(self.symmetry, get_args(Symmetry), "symmetry"),
+        )
+        if "statistics" in self.op and len(self.op) * len(self.grid or [None]) > 1:
+            raise UsageError("`op` statistics takes one `grid` and no other operation; run it alone, and train on both")

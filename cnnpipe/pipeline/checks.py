@@ -1,60 +1,40 @@
 """Refuses inputs that would give meaningless numbers, and warns of those that would give flattering ones."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
 
-from cnnpipe.core.ranges import PLAINLY_DIFFERENT, Peaks
+from cnnpipe.core.hashes import is_among
+from cnnpipe.core.ranges import ValueRange
+from cnnpipe.core.recipe import Recipe
 from cnnpipe.core.regions import Array
-from cnnpipe.errors import CnnpipeError
+from cnnpipe.errors import CnnpipeError, about
 from cnnpipe.running.progress import log
 from cnnpipe.store.features import FeaturesArtifact
-from cnnpipe.store.maps import MapsArtifact, is_among
+from cnnpipe.store.maps import MapsArtifact
 from cnnpipe.store.models import ModelArtifact
-from cnnpipe.store.recipe import Loading
-
-_DARKEST_FLOATS = 100  # Darker than a dim image gets, and short of the 255 between the usual float ranges.
+from cnnpipe.store.recipes import recipe_hash
 
 
-def require_range(
-    found: Peaks, expected: Peaks, images: object, user: object, darkest: float = PLAINLY_DIFFERENT
-) -> None:
-    if found.far_above(expected, PLAINLY_DIFFERENT) or expected.far_above(found, darkest):
-        raise CnnpipeError(
-            f"{images} has another value range (up to {found.largest:.3g}) than {user} (up to about "
-            f"{expected.largest:.3g}); rescale the images so that the two agree"
-        )
-
-
-def require_trained_range(found: Peaks, dtype: str, trained: Loading, images: object, model: object) -> None:
-    """Dark images prove little when they are stored as the training images were."""
-    expected = Peaks(*trained.peaks)
-    same_type = _DARKEST_FLOATS if dtype.startswith("float") else math.inf
-    require_range(found, expected, images, model, same_type if dtype == trained.dtype else _darkest(dtype, expected))
-
-
-def _darkest(dtype: str, expected: Peaks) -> float:
-    """8-bit images are in 0..1 however dark they are."""
-    return math.inf if dtype == "uint8" and expected.largest < 2 else PLAINLY_DIFFERENT
+def _require_range(maps: MapsArtifact, expected: ValueRange, owner: object) -> None:
+    """Images were held to their own range as they were loaded, unless the user waived it."""
+    loading = maps.recipe.loading
+    if loading.value_range and loading.value_range != expected:
+        with about(maps.path):
+            expected.require(maps.magnitudes(), np.full(len(maps), loading.dtype), maps["id"], owner)
 
 
 def require_features_fit(features: FeaturesArtifact, maps: MapsArtifact) -> None:
-    if features.bank.n_channels != maps.image_shape[2]:
-        raise CnnpipeError(
-            f"{features.path} is for {features.bank.n_channels} channels and {maps.path} has "
-            f"{maps.image_shape[2]}; use features learned from maps like these"
-        )
-    expected, found = features.attributes["learned_after"], maps.recipe.filter_hashes
+    with about(f"{features.path} on {maps.path}"):
+        features.step.require_channels(maps.image_shape[2])
+    expected, found = features.attributes["learned_after"], maps.recipe.digests
     if expected != found and features.attributes["stage"] == "learn-features":
         raise CnnpipeError(
             f"{features.path} was learned from maps that went through other filters than {maps.path} did; "
             "rerun learn-features on these maps"
         )
     if not found:
-        suited = Peaks(*features.attributes["peaks"])
-        darkest = _darkest(maps.recipe.loading.dtype, suited)
-        require_range(Peaks(*maps.attributes["peaks"]), suited, maps.path, features.path, darkest)
+        _require_range(maps, features.value_range, features.path)
 
 
 def warn_of_shared_groups(columns: Mapping[str, Array]) -> None:
@@ -77,20 +57,29 @@ def require_model_fits(model: ModelArtifact, inputs: list[MapsArtifact]) -> None
     if len(inputs) != len(model.recipes):
         raise CnnpipeError(
             f"{model.path} was trained on {len(model.recipes)} inputs and got {len(inputs)}; "
-            "give the same number, in the same order"
+            "give the same number, in the same order, or give the raw images"
         )
     for maps, recipe in zip(inputs, model.recipes, strict=True):
-        if maps.recipe.hash != recipe.hash or maps.recipe.loading.shape != recipe.loading.shape:
-            needs_extracting = recipe.steps and not maps.recipe.steps
-            remedy = "run extract on it first" if needs_extracting else "use the same size, features and pooling"
-            raise CnnpipeError(
-                f"{maps.path} does not fit {model.path}: it has [{'; '.join(maps.recipe.describe())}], and the "
-                f"model needs [{'; '.join(recipe.describe())}]; {remedy}"
-            )
-        if maps.recipe.loading.fit not in (None, recipe.loading.fit) and recipe.loading.fit:
-            raise CnnpipeError(
-                f"the images of {maps.path} were resized with --fit {maps.recipe.loading.fit}, and those of "
-                f"{model.path} with --fit {recipe.loading.fit}; load them as the training images were"
-            )
-        peaks = Peaks(*maps.attributes["peaks"])
-        require_trained_range(peaks, maps.recipe.loading.dtype, recipe.loading, maps.path, model.path)
+        _require_recipe(maps, recipe, model)
+        _require_range(maps, recipe.loading.value_range, model.path)
+
+
+def _require_recipe(maps: MapsArtifact, recipe: Recipe, model: ModelArtifact) -> None:
+    found, needed = maps.recipe.loading, recipe.loading
+    if recipe_hash(maps.recipe) != recipe_hash(recipe) or found.shape != needed.shape:
+        needs_extracting = recipe.steps and not maps.recipe.steps
+        remedy = "run extract on it first" if needs_extracting else "use the same size, features and pooling"
+        raise CnnpipeError(
+            f"{maps.path} does not fit {model.path}: it has [{'; '.join(maps.recipe.describe())}], and the "
+            f"model needs [{'; '.join(recipe.describe())}]; {remedy}, or give the raw images"
+        )
+    if found.fit not in (None, needed.fit) and needed.fit:
+        raise CnnpipeError(
+            f"the images of {maps.path} were resized with --fit {found.fit}, and those of "
+            f"{model.path} with --fit {needed.fit}; load them as the training images were"
+        )
+    if found.dtype == needed.dtype and found.full_scale != needed.full_scale:
+        raise CnnpipeError(
+            f"{maps.path} has another value range than {model.path}: its {found.dtype} values count to "
+            f"{found.full_scale:,.0f}, and the model's to {needed.full_scale:,.0f}; give the raw images instead"
+        )

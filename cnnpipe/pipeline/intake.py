@@ -1,33 +1,39 @@
-"""Decodes batches of images into one common format, on any number of processes."""
+"""The one way from listed images to pixels. `load-images` fits a loading here, and other commands replay one."""
 
 import contextlib
-import hashlib
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from cnnpipe.core.ranges import image_peaks
-from cnnpipe.core.regions import Array, Size, describe
-from cnnpipe.errors import CnnpipeError
-from cnnpipe.formats.conforming import Fit, Prepared, common_dtype, converted, prepare
-from cnnpipe.formats.entries import BadImageError, Entry
-from cnnpipe.store.maps import FLAT_IMAGE
+from cnnpipe.core.hashes import pixel_hash
+from cnnpipe.core.loading import Loading
+from cnnpipe.core.ranges import magnitudes_of
+from cnnpipe.core.regions import Array
+from cnnpipe.core.settings import LoadingSettings
+from cnnpipe.errors import BadImageError, CnnpipeError
+from cnnpipe.formats.entries import Entry
+from cnnpipe.formats.images.declared import Choices
 
-FACTS = np.dtype([("index", np.intp), ("hash", np.uint64), ("peak", float), ("cut", float), ("type", "U1")])
+# What is known of an image once it is read. The magnitudes are as stored, and the type is the image's own.
+FACTS = np.dtype(
+    [
+        ("index", np.intp),
+        ("hash", np.uint64),
+        ("cut", float),
+        ("shrink", float),
+        ("is_resized", bool),
+        ("dtype", "U7"),
+        ("magnitudes", float, 2),
+    ]
+)
 
 
-class Format(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    example: str  # An image that has this shape.
-
-
-class NeedsWiderFormat(Exception):
-    """An image has colour, or more bits, where those before it had none. args[0] is the format that holds all."""
+class NeedsWiderLoading(Exception):
+    """An image has colour, or more bits, where those before it had none. args[0] is the intake that holds all."""
 
 
 class Batch(NamedTuple):
@@ -50,63 +56,75 @@ def quiet_decoders() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Decoder:
-    size: Size | None
-    fit: Fit
-    nodata: float | None
-    skip_bad: bool
+class Intake:
+    loading: Loading
+    skip_bad: bool = False
+    example: str | None = None  # While the loading may still widen, an image that has its shape.
 
-    def one(self, entry: Entry, skipped: list[str]) -> Prepared | None:
-        try:
-            return prepare(entry, self.size, self.fit, self.nodata)
-        except BadImageError as error:
-            if not self.skip_bad:
-                raise CnnpipeError(f"{error}; mend or remove it, or pass --skip-bad") from error
-            skipped.append(str(error))
-            return None
-
-    def first_format(self, entries: Sequence[Entry]) -> Format:
+    @classmethod
+    def start(cls, entries: Sequence[Entry], settings: LoadingSettings, skip_bad: bool) -> "Intake":
+        """Assume that the first image's form holds them all. Starting again is rarer than reading every header."""
         skipped: list[str] = []
         for entry in entries:
-            if decoded := self.one(entry, skipped):
-                return Format(decoded.pixels.shape, decoded.pixels.dtype, entry.id)
+            try:
+                return cls(Loading.start(_pixels(entry, settings.nodata), entry.id, settings), skip_bad, entry.id)
+            except BadImageError as error:
+                skipped.append(_reason_to_skip(error, skip_bad))
         raise CnnpipeError(f"none of the {len(entries):,} images can be used; {skipped[0]}")
 
-    def batch(self, entries: Sequence[Entry], target: Format, mirrored: bool, span: slice) -> Batch:
-        pixels = np.empty((span.stop - span.start, *target.shape), target.dtype)
-        records: list[tuple[int, int, float, float, str]] = []
-        skipped: list[str] = []
+    def batch(self, entries: Sequence[Entry], span: slice, mirrored: bool = False) -> Batch:
+        images, records, skipped = [], [], []
+        nodata = None if self.loading.nodata is None else float(self.loading.nodata)
         for index in range(span.start, span.stop):
-            if decoded := self.one(entries[index], skipped):
-                image = decoded.pixels[:, ::-1] if mirrored else decoded.pixels
-                if image.shape != target.shape or image.dtype != target.dtype:
-                    _require_holds(target, image, entries[index].id)
-                pixels[len(records)] = converted(image, target.dtype)
-                records.append((index, _pixel_hash(image), 0, decoded.cut, image.dtype.char))
-        pixels, facts = pixels[: len(records)], np.array(records, FACTS)
-        facts["peak"] = image_peaks(pixels) if records else 0
+            name = entries[index].id
+            try:
+                image = self.loading.prepare(_pixels(entries[index], nodata), name)
+            except BadImageError as error:
+                skipped.append(_reason_to_skip(error, self.skip_bad))
+                continue
+            if mirrored:
+                image = image._replace(pixels=image.pixels[:, ::-1])
+            if self.example is not None and (wider := self.loading.widened(image, name, self.example)) != self.loading:
+                example = self.example if wider.shape == self.loading.shape else name
+                raise NeedsWiderLoading(Intake(wider, self.skip_bad, example))
+            images.append(self.loading.apply(image, name))
+            is_resized = image.source_size != self.loading.shape[:2]
+            own = image.pixels
+            records.append((index, pixel_hash(own), image.cut, image.shrink, is_resized, own.dtype.name, (0, 0)))
+        if not images:
+            return Batch(np.empty((0, *self.loading.shape), self.loading.dtype), np.empty(0, FACTS), skipped)
+        pixels, facts = np.array(images), np.array(records, FACTS)
+        facts["magnitudes"] = magnitudes_of(pixels)
         return Batch(pixels, facts, skipped)
 
 
-def _require_holds(target: Format, image: Array, name: str) -> None:
-    both = f"{target.example} is {describe(target.shape)} and {name} is {describe(image.shape)}"
-    if image.shape[:2] != target.shape[:2]:
-        raise CnnpipeError(f"{both}; give --size to bring all the images to one size")
-    if image.shape != target.shape and {image.shape[2], target.shape[2]} != {1, 3}:
-        raise CnnpipeError(f"{both}; all the images need the same number of channels")
-    dtype = common_dtype(target.dtype, image.dtype)
-    if dtype is None:
-        raise CnnpipeError(
-            f"{name} holds {image.dtype} values and the images before it {target.dtype}; save all in one type"
-        )
-    if image.shape > target.shape:
-        raise NeedsWiderFormat(Format(image.shape, dtype, name))
-    if dtype != target.dtype:
-        raise NeedsWiderFormat(target._replace(dtype=dtype))
+def _pixels(entry: Entry, nodata: float | None) -> Array:
+    image = entry.open()
+    return image.shown(Choices(band_count=image.band_count, nodata=nodata)).pixels
 
 
-def _pixel_hash(image: Array) -> int:
-    content = image.tobytes()
-    if content.startswith(memoryview(content)[image.shape[2] * image.itemsize :]):
-        return FLAT_IMAGE
-    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little")
+def _reason_to_skip(error: BadImageError, skip_bad: bool) -> str:
+    if not skip_bad:
+        raise CnnpipeError(f"{error}; mend or remove it, or pass --skip-bad") from error
+    return str(error)
+
+
+def fitted_loading(started: Loading, facts: Array, columns: dict[str, Array], any_range: bool) -> Loading:
+    """Fitted to the images outside the test split, if there are any, and checked on them all."""
+    is_test = columns["split"] == "test"
+    teaching = facts if is_test.all() else facts[~is_test]
+    loading = started.fitted(teaching["magnitudes"], teaching["dtype"], float(teaching["shrink"].max()), any_range)
+    loading.check(facts["magnitudes"], facts["dtype"], columns["id"])
+    return loading
+
+
+def entry_columns(entries: Sequence[Entry]) -> dict[str, Array]:
+    rows = [(entry.id, entry.label, entry.split, entry.group or entry.id) for entry in entries]
+    columns = dict(zip(("id", "label", "split", "group"), np.array(rows, object).T, strict=True))
+    targets = np.array([entry.target for entry in entries])
+    return columns | ({} if np.isnan(targets).all() else {"target": targets})
+
+
+def fact_columns(facts: Array, loading: Loading) -> dict[str, Array]:
+    peaks, levels = facts["magnitudes"].T / loading.full_scale
+    return {"pixel_hash": facts["hash"], "peak": peaks, "level": levels}

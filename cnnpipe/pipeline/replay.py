@@ -1,110 +1,113 @@
-"""Takes raw images through a model's recipes, in memory."""
+"""Takes raw images through recipes, in memory. The steps that the recipes share run once."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from cnnpipe.core.layer import Layer
-from cnnpipe.core.ranges import Peaks, full_scale, image_peaks
+from cnnpipe.core.loading import Loading
+from cnnpipe.core.maps import Maps
+from cnnpipe.core.ranges import ValueRange
+from cnnpipe.core.recipe import Recipe
 from cnnpipe.core.regions import Array, describe, spans
-from cnnpipe.core.steps.convolution import Maps
-from cnnpipe.errors import CnnpipeError
-from cnnpipe.formats.conforming import has_known_scale
+from cnnpipe.core.steps.chain import Chain
 from cnnpipe.formats.entries import Entry
-from cnnpipe.pipeline.checks import require_trained_range
-from cnnpipe.pipeline.intake import Decoder
+from cnnpipe.pipeline.intake import Batch, Intake
 from cnnpipe.running.progress import log, track
 from cnnpipe.running.threads import map_on_threads
-from cnnpipe.store.models import ModelArtifact
-from cnnpipe.store.recipe import Loading
 
 _PLAIN_PRODUCTS = 3e9  # NumPy gets through this many multiplications before Numba has started.
-_BATCH_VALUES = 2**22
+_BATCH_VALUES = 2**24
+_MOST_BATCH_IMAGES = 64
+_FAR_LARGER = 3
 
 
-class _Loaded(NamedTuple):
-    ids: list[str]
-    pixels: dict[Loading, Array]  # Scaled, as each of the model's inputs loaded them.
+class Replayed(NamedTuple):
+    indices: Array  # Of the entries that could be used.
+    rows: Array  # Their features, joined.
 
 
 class Replay:
-    def __init__(self, trained: ModelArtifact, skip_bad: bool, n_images: int) -> None:
-        self._trained, self._skip_bad = trained, skip_bad
-        self._loadings = list(dict.fromkeys(recipe.loading for recipe in trained.recipes))
-        self._chains = [recipe.layers(np.float64) for recipe in trained.recipes]
-        if n_images * sum(_products(layer) for chain in self._chains for layer in chain) > _PLAIN_PRODUCTS:
-            self._chains = [recipe.layers(np.float32) for recipe in trained.recipes]
-        self._has_warned = False
+    def __init__(
+        self, recipes: Sequence[Recipe], n_images: float = math.inf, skip_bad: bool = False, any_range: bool = False
+    ) -> None:
+        """A small `n_images` takes the plain route, which starts sooner."""
+        self._recipes = recipes
+        self._chains = self._chained("float64")
+        if n_images * sum(chain.plain_products for chain in self._chains if chain) > _PLAIN_PRODUCTS:
+            self._chains = self._chained("float32")
+        self._intakes = {
+            loading: Intake(replace(loading, value_range=ValueRange()) if any_range else loading, skip_bad)
+            for loading in dict.fromkeys(recipe.loading for recipe in recipes)
+        }
+        self._warned: set[str] = set()
 
-    def scores(self, entries: list[Entry], n_threads: int) -> Iterator[tuple[Sequence[str], Array]]:
-        """Ids and their scores, a batch at a time."""
-        shapes = [loading.shape for loading in self._loadings]
-        shapes += [layer.output_shape for chain in self._chains for layer in chain]
-        size = min(64, max(4, len(entries) // n_threads), _BATCH_VALUES // max(map(math.prod, shapes)))
-        batches = [entries[span] for span in spans(len(entries), size)]
+    def _chained(self, dtype: str) -> list[Chain | None]:
+        return [recipe.chain(dtype) if recipe.steps else None for recipe in self._recipes]
+
+    def rows(self, entries: Sequence[Entry], n_threads: int) -> Iterator[Replayed]:
+        """A batch at a time."""
+        batches, load = self._batches(entries, n_threads), functools.partial(self._load, entries)
         if all(entry.is_file for entry in entries):
-            results = map_on_threads(lambda batch: self._score(self._load(batch)), batches, n_threads)
+            results = map_on_threads(lambda span: self._compute(load(span)), batches, n_threads)
         else:  # An array is read in order, on this thread.
-            results = map_on_threads(self._score, map(self._load, batches), n_threads)
+            results = map_on_threads(self._compute, map(load, batches), n_threads)
         return track(results, len(batches), "batches")
 
-    def _score(self, loaded: _Loaded) -> tuple[Sequence[str], Array]:
+    def facts(self, entries: Sequence[Entry], n_threads: int) -> dict[Loading, Array]:
+        """What each loading finds of the entries that can be used, without computing any features."""
+        batches, load = self._batches(entries, n_threads), functools.partial(self._load, entries)
+        workers = n_threads if all(entry.is_file for entry in entries) else 1
+        loaded = track(map_on_threads(load, batches, workers), len(batches), "batches")
+        facts = [{loading: batch.facts for loading, batch in parts.items()} for parts in loaded]
+        return {loading: np.concatenate([part[loading] for part in facts]) for loading in self._intakes}
+
+    def _batches(self, entries: Sequence[Entry], n_threads: int) -> list[slice]:
+        kept = {layer.steps: layer.kept_values for chain in self._chains if chain for layer in chain.layers}
+        values = sum(kept.values()) + sum(math.prod(loading.shape) for loading in self._intakes)
+        return spans(len(entries), min(_MOST_BATCH_IMAGES, max(4, len(entries) // n_threads), _BATCH_VALUES // values))
+
+    def _load(self, entries: Sequence[Entry], span: slice) -> dict[Loading, Batch]:
+        batches = {loading: intake.batch(entries, span) for loading, intake in self._intakes.items()}
+        usable = functools.reduce(np.intersect1d, (batch.facts["index"] for batch in batches.values()))
+        names = np.array([entries[index].id for index in usable], object)
+        for loading, (pixels, facts, skipped) in batches.items():
+            is_usable = np.isin(facts["index"], usable)
+            batches[loading] = batch = Batch(pixels[is_usable], facts[is_usable], skipped)
+            self._intakes[loading].loading.check(batch.facts["magnitudes"], batch.facts["dtype"], names)
+            self._remark(loading, batch, names)
+        return batches
+
+    def _remark(self, loading: Loading, batch: Batch, names: Array) -> None:
+        size, facts = describe(loading.shape[:2]), batch.facts
+        for reason in batch.skipped:
+            self._warn_once(reason, f"skipped: {reason}")
+        if not loading.fit and facts["is_resized"].any():
+            name = names[facts["is_resized"].argmax()]
+            self._warn_once("resized", f"the training images were all {size}; {name} is resized and cropped to that")
+        if (is_large := facts["shrink"] > _FAR_LARGER * (loading.most_shrink or math.inf)).any():
+            self._warn_once(
+                "shrunk",
+                f"{names[is_large.argmax()]} is far larger than any training image, and is shrunk to {size} for one "
+                "prediction; to classify its parts at the trained scale, use segment",
+            )
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            log.warning(message)
+
+    def _compute(self, batches: dict[Loading, Batch]) -> Replayed:
+        indices = next(iter(batches.values())).facts["index"]
+        if not len(indices):
+            return Replayed(indices, np.empty((0, sum(math.prod(recipe.output_shape) for recipe in self._recipes))))
+        images = {loading: Maps.shared(batch.pixels, 1 / loading.full_scale) for loading, batch in batches.items()}
         parts = []
-        for recipe, chain in zip(self._trained.recipes, self._chains, strict=True):
-            values = loaded.pixels[recipe.loading]
-            for layer in chain:
-                values = layer.apply(Maps.of(values))
-            parts.append(values.reshape(len(values), math.prod(values.shape[1:])))
-        return loaded.ids, self._trained.model.scores(np.hstack(parts))
-
-    def _load(self, entries: list[Entry]) -> _Loaded:
-        ids, dtypes, first = list[str](), list[str](), self._loadings[0]
-        pixels = {loading: np.empty((len(entries), *loading.shape)) for loading in self._loadings}
-        for entry in entries:
-            for loading in self._loadings:
-                if (image := self._decode(entry, loading)) is None:
-                    break
-                pixels[loading][len(ids)] = image * np.float64(1 / _full_scale(image, loading))
-                dtype = image.dtype.name
-            else:
-                dtypes.append(dtype)
-                ids.append(entry.id)
-        pixels = {loading: values[: len(ids)] for loading, values in pixels.items()}
-        # Integers of the training images' type have their scale too.
-        for dtype in sorted(set(dtypes) - ({first.dtype} & {"uint8", "uint16"})):
-            peaks = Peaks.of(image_peaks(pixels[first][np.array(dtypes) == dtype]))
-            require_trained_range(peaks, dtype, first, ids[dtypes.index(dtype)], self._trained.path)
-        return _Loaded(ids, pixels)
-
-    def _decode(self, entry: Entry, loading: Loading) -> Array | None:
-        rows, columns, n_channels = loading.shape
-        nodata, skipped = None if loading.nodata is None else float(loading.nodata), list[str]()
-        decoded = Decoder((rows, columns), loading.fit or "crop", nodata, self._skip_bad).one(entry, skipped)
-        if decoded is None:
-            log.warning(f"skipped: {skipped[0]}")
-            return None
-        if (decoded.pixels.shape[2], n_channels) not in ((1, 3), (n_channels, n_channels)):
-            raise CnnpipeError(
-                f"{entry.id} has {decoded.pixels.shape[2]} channels and {self._trained.path} was trained on "
-                f"{n_channels}; give images like the training ones"
-            )
-        if decoded.was_resized and not loading.fit and not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                f"the training images were all {describe((rows, columns))}; {entry.id} is resized and cropped to that"
-            )
-        return decoded.pixels
-
-
-def _products(layer: Layer) -> int:
-    """What one image costs in plain NumPy, counting an activation as a hundred multiplications."""
-    convolution = layer.convolution
-    return math.prod(layer.size) * (convolution.bank.filters.size + 100 * convolution.n_channels) if convolution else 0
-
-
-def _full_scale(image: Array, loading: Loading) -> float:
-    """Integers of no fixed scale are taken to count as the training images did."""
-    both_known = has_known_scale(image.dtype) and has_known_scale(np.dtype(loading.dtype))
-    return full_scale(image.dtype) if both_known or image.dtype.kind == "f" else loading.full_scale
+        for recipe, chain in zip(self._recipes, self._chains, strict=True):
+            maps = images[recipe.loading]
+            values = chain.over(maps).read_all() if chain else maps.read_all() * np.float64(maps.scale)
+            parts.append(values.reshape(len(indices), -1))
+        return Replayed(indices, np.hstack(parts))

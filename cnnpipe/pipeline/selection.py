@@ -4,19 +4,20 @@ import collections
 import itertools
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
+from cnnpipe.core.hashes import FLAT_IMAGE
 from cnnpipe.core.linear.metrics import natural_order
 from cnnpipe.core.regions import Array
 from cnnpipe.core.splits import hold_out, merge_groups, number_in_order
 from cnnpipe.errors import CnnpipeError, UsageError
 from cnnpipe.formats.arrays.axes import is_layout
+from cnnpipe.formats.arrays.held import HeldArray, read_held
 from cnnpipe.formats.entries import Entry, Reading, require_distinct_spellings
 from cnnpipe.formats.sources import read_source
+from cnnpipe.pipeline.sources import Source
 from cnnpipe.running.progress import log
-from cnnpipe.store.maps import FLAT_IMAGE
 from cnnpipe.store.metadata import peek
 
 LABEL_SOURCES = "labels come from class folders, or from a column named label or by --label-column"
@@ -28,14 +29,16 @@ def reading_options(layout: str | None, *, wants_labels: bool, **columns: str | 
     return Reading(layout and layout.lower(), {role: name for role, name in columns.items() if name}, wants_labels)
 
 
-def list_images(path: Path, options: Reading) -> list[Entry]:
+def list_images(path: Source, options: Reading) -> list[Entry]:
+    if isinstance(path, HeldArray):
+        return read_held(path, options)
     if attributes := peek(path):
         remedy = "predict takes it as --model" if attributes.get("kind") == "model" else "give it to a later stage"
         raise CnnpipeError(f"{path} is already a cnnpipe artifact, not raw images; {remedy}")
     return read_source(path, options)
 
 
-def gather(sources: dict[str, Path], options: Reading) -> list[Entry]:
+def gather(sources: dict[str, Source], options: Reading) -> list[Entry]:
     """`sources` is keyed by split, or by "" for a bare source."""
     entries: list[Entry] = []
     ids: set[str] = set()
@@ -53,7 +56,7 @@ def gather(sources: dict[str, Path], options: Reading) -> list[Entry]:
     return entries
 
 
-def _settle_validation(entries: list[Entry], path: Path) -> list[Entry]:
+def _settle_validation(entries: list[Entry], path: Source) -> list[Entry]:
     counts = collections.Counter(entry.split for entry in entries)
     if counts["val"] and counts["test"]:
         log.warning(f"{path} has a test split, so its {counts['val']:,} val images are left out")
@@ -61,7 +64,7 @@ def _settle_validation(entries: list[Entry], path: Path) -> list[Entry]:
     return [entry._replace(split="test") if entry.split == "val" else entry for entry in entries]
 
 
-def _in_role(entries: list[Entry], role: str, path: Path) -> list[Entry]:
+def _in_role(entries: list[Entry], role: str, path: Source) -> list[Entry]:
     """A source that has several splits of its own gives only the one asked for."""
     splits = {entry.split or "train" for entry in entries}
     if role and len(splits) > 1:
@@ -79,7 +82,7 @@ def _in_role(entries: list[Entry], role: str, path: Path) -> list[Entry]:
     return [entry._replace(split=split_of(entry)) for entry in entries]
 
 
-def keep_classes(entries: list[Entry], classes: str | Sequence[str]) -> list[Entry]:
+def keep_classes(entries: list[Entry], classes: str | Sequence[str | int]) -> list[Entry]:
     """Unlabeled images stay."""
     known = {entry.label for entry in entries} - {""}
     names = classes.split(",") if isinstance(classes, str) and classes not in known else classes

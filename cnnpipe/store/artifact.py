@@ -11,6 +11,7 @@ from cnnpipe.errors import CnnpipeError, DamageError
 from cnnpipe.running.progress import log
 from cnnpipe.store import folders
 from cnnpipe.store.metadata import peek, read_metadata, unpack_checksum
+from cnnpipe.store.migrations import upgraded
 
 _MADE_BY = {
     "maps": "load-images, convolve, pool or extract",
@@ -30,7 +31,8 @@ class Artifact:
             folders.finish_cut_swap(self.path.resolve())
         if not self.path.exists():
             raise CnnpipeError(f"{path} does not exist; {self._how_to_make()}")
-        self.attributes, self.chunkings = read_metadata(self.path)
+        stored, self.chunkings = read_metadata(self.path)
+        self.attributes = upgraded(stored)
         self.kind: str = self.attributes["kind"]
         self.content_hash: str = self.attributes["content_hash"]
         if self.required_kind not in (None, self.kind):

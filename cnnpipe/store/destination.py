@@ -42,7 +42,7 @@ def require_replaceable(output: Path, stage: str) -> None:
     if _SAME_STAGE.get(made_by, made_by) != _SAME_STAGE.get(stage, stage):
         found = f"was made by {made_by}, not {stage}" if earlier else "is not a cnnpipe artifact"
         raise CnnpipeError(f"{output} exists and {found}; name another output with -o, or remove it yourself")
-    if earlier["format_version"] != FORMAT_VERSION:
+    if earlier["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise CnnpipeError(f"{output} has format version {earlier['format_version']}; upgrade cnnpipe or use -o")
     for parent, _, names in os.walk(output):
         for name in names:

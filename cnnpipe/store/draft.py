@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Any, Self
 
 import cnnpipe
+from cnnpipe.core.hashes import hash_of
 from cnnpipe.core.regions import Array
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.running.progress import format_bytes, log
@@ -15,7 +16,7 @@ from cnnpipe.store import destination, folders
 from cnnpipe.store.artifact import Artifact, input_record
 from cnnpipe.store.chunks import Chunking
 from cnnpipe.store.files import TEMPORARY_SUFFIX, flush, stored_checksum
-from cnnpipe.store.metadata import FORMAT_VERSION, hash_of, metadata_files, pack_checksums, peek
+from cnnpipe.store.metadata import FORMAT_VERSION, metadata_files, pack_checksums, peek
 
 JOB_FILE = "job.json"  # In a shared folder: what its blocks are computed from.
 _CHUNK_BYTES = 2**24

@@ -1,5 +1,6 @@
-"""Maps artifacts: images, convolved maps and pooled maps alike."""
+"""Maps artifacts: images, convolved maps and pooled maps alike. Deferred ones hold their recipe and no values."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Mapping
@@ -9,17 +10,20 @@ from typing import Any
 import numpy as np
 
 from cnnpipe.core.buffers import as_number
+from cnnpipe.core.maps import Maps
+from cnnpipe.core.recipe import Recipe
 from cnnpipe.core.regions import Array, Region, Shape, spans, whole
-from cnnpipe.core.steps.convolution import Maps
+from cnnpipe.core.steps.chain import Chain
+from cnnpipe.core.steps.step import Step, Task
+from cnnpipe.errors import CnnpipeError
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.chunks import Chunking
 from cnnpipe.store.draft import Draft
-from cnnpipe.store.recipe import Recipe
+from cnnpipe.store.recipes import read_recipe, recipe_hash, write_recipe
 
 DIMENSIONS = ("image", "row", "column", "channel")
-COLUMNS = ("id", "label", "split", "group", "target", "pixel_hash")
+COLUMNS = ("id", "label", "split", "group", "target", "pixel_hash", "peak", "level")
 MIRROR_SUFFIX = "#mirrored"
-FLAT_IMAGE = 0  # The pixel hash of a blank image, which is no evidence of having been seen before.
 _BATCH_VALUES = 2**20
 
 
@@ -30,31 +34,62 @@ class MapsArtifact(Artifact):
         return self.chunking.shape[0]
 
     @property
+    def is_deferred(self) -> bool:
+        return "deferred" in self.attributes
+
+    @functools.cached_property
     def chunking(self) -> Chunking:
-        return self.chunkings["data"]
+        return Chunking.parse(self.attributes["deferred"]) if self.is_deferred else self.chunkings["data"]
 
     @property
     def image_shape(self) -> Shape:
         return self.chunking.shape[1:]
 
-    @property
+    @functools.cached_property
+    def stored(self) -> "MapsArtifact":
+        """These maps or, if they are deferred, the stored ones that they are computed from."""
+        if not self.is_deferred:
+            return self
+        role = "source" if "source" in self.attributes["inputs"] else "maps"
+        if not self.has_input(role):
+            raise CnnpipeError(
+                f"{self.path} is computed from {self.input_path(role)}, which is gone or has changed; "
+                f"rerun {self.attributes['stage']}"
+            )
+        return MapsArtifact(self.input_path(role))
+
+    def steps_towards(self, recipe: Recipe) -> tuple[Step, ...]:
+        """What takes these maps to those of a recipe that continues theirs."""
+        return recipe.steps[len(self.recipe.steps) :]
+
+    @functools.cached_property
     def data(self) -> Maps:
+        if self.is_deferred:
+            chain = Chain(self.stored.steps_towards(self.recipe), Task(self.stored.image_shape, self.chunking.dtype))
+            return dataclasses.replace(chain.over(self.stored.data), chunks=self.chunking.chunks)
         scale = self.chunking.attributes.get("scale_factor", 1.0)
         return Maps(self.chunking.shape, functools.partial(self.read, "data"), scale, self.chunking.chunks)
 
     @functools.cached_property
     def recipe(self) -> Recipe:
-        return Recipe.read(self, self.attributes["recipe"])
+        return read_recipe(self, self.attributes["recipe"])
 
     def columns(self) -> dict[str, Array]:
         return {name: self[name] for name in COLUMNS if name in self}
 
+    def magnitudes(self) -> Array:
+        """(image, 2): the peak and the level of each raw image. Format 1 knows only a typical peak."""
+        if "peak" in self:
+            return np.column_stack([self["peak"], self["level"]])
+        return np.full((len(self), 2), self.attributes["peaks"][0] * np.array([1, 0.5]))
+
     def read_scaled(self, region: Region) -> Array:
         """Floats, whatever the stored type."""
-        values, scale = as_number(self.read("data", region)), self.data.scale
-        return (
-            values if values.dtype.kind == "f" else values * (np.float32 if values.itemsize <= 2 else np.float64)(scale)
-        )
+        values = as_number(self.data.read(region))
+        if values.dtype.kind == "f":
+            return values
+        scaled: Array = values * (np.float32 if values.itemsize <= 2 else np.float64)(self.data.scale)
+        return scaled
 
     def images(self, span: slice) -> Array:
         return self.read_scaled((span, *whole(self.image_shape)))
@@ -76,16 +111,11 @@ class MapsArtifact(Artifact):
         return next((MapsArtifact(self.input_path(role)).origin() for role in roles), None)
 
 
-def is_among(hashes: Array, known: Array) -> Array:
-    """Which pixel hashes belong to images that are known."""
-    found: Array = np.isin(hashes, known) & (hashes != FLAT_IMAGE)
-    return found
-
-
 def publish_maps(
     draft: Draft, columns: Mapping[str, Array], recipe: Recipe, parameters: dict[str, Any], **attributes: Any
 ) -> Path:
-    """Publish a draft whose `data` is registered."""
+    """Publish a draft whose `data` is registered, or is described by the attribute `deferred`."""
     for name, values in columns.items():
         draft.put(name, values, "image")
-    return draft.publish("maps", parameters, recipe_hash=recipe.hash, recipe=recipe.write(draft), **attributes)
+    stored = write_recipe(draft, recipe)
+    return draft.publish("maps", parameters, recipe_hash=recipe_hash(recipe), recipe=stored, **attributes)

@@ -1,22 +1,16 @@
 """The root metadata, which vouches for every other file of an artifact and for itself."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from cnnpipe.core.hashes import hash_of
 from cnnpipe.errors import CnnpipeError, DamageError
 from cnnpipe.store.chunks import Chunking
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA = "zarr.json"
-
-
-def hash_of(content: object) -> str:
-    """A hash of bytes, or of anything that JSON can hold."""
-    encoded = content if isinstance(content, bytes) else json.dumps(content, sort_keys=True).encode()
-    return hashlib.sha256(encoded).hexdigest()[:32]
 
 
 def pack_checksums(checksums: Sequence[int]) -> str:

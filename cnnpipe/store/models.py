@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from cnnpipe.core.hashes import hash_of
 from cnnpipe.core.linear.model import LinearModel
+from cnnpipe.core.recipe import Recipe
 from cnnpipe.core.regions import Array
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.draft import Draft
 from cnnpipe.store.maps import MapsArtifact
-from cnnpipe.store.metadata import hash_of
-from cnnpipe.store.recipe import Recipe
+from cnnpipe.store.recipes import read_recipe, recipe_hash, write_recipe
 
 
 def input_role(position: int) -> str:
@@ -28,7 +29,7 @@ class ModelArtifact(Artifact):
 
     @functools.cached_property
     def recipes(self) -> list[Recipe]:
-        return [Recipe.read(self, stored) for stored in self.attributes["recipes"]]
+        return [read_recipe(self, stored) for stored in self.attributes["recipes"]]
 
 
 def publish_model(
@@ -45,12 +46,12 @@ def publish_model(
     draft.put("trained_on", trained_on, "training_image")
     if model.classes is not None:
         draft.put("classes", model.classes, "class")
-    hashes = [maps.recipe.hash for maps in inputs]
+    hashes = [recipe_hash(maps.recipe) for maps in inputs]
     return draft.publish(
         "model",
         parameters,
         recipe_hash=hashes[0] if len(hashes) == 1 else hash_of(hashes),
-        recipes=[maps.recipe.write(draft) for maps in inputs],
+        recipes=[write_recipe(draft, maps.recipe) for maps in inputs],
         classes=None if model.classes is None else model.classes.tolist(),
         training=training,
     )

@@ -2,7 +2,7 @@
 
 from cnnpipe.core.kernels.compiler import inlined, kernel
 from cnnpipe.core.kernels.simd import WIDTH, Vector, load, load_splat, multiply_add, store
-from cnnpipe.core.kernels.sinks import Response, Sink, finish_row, offset_of
+from cnnpipe.core.kernels.sinks import Response, Sinks, finish_row, offset_of
 from cnnpipe.core.regions import Array, Size
 
 LINE_LENGTH = 32 * 6  # Short enough to stay in the first cache, and to be summed in float32.
@@ -40,16 +40,17 @@ def _respond(
 
 @kernel
 def convolve_directly(
-    pixels: Array, images: Array, filters: Array, stride: Size, line: Array, response: Response, sink: Sink
+    pixels: Array, images: Array, filters: Array, stride: Size, line: Array, response: Response, sinks: Sinks
 ) -> None:
     """`filters` is (pack, patch row, patch column × channel, lane)."""
     _, pixel_rows, pixel_columns, n_channels = pixels.shape
+    output_rows, output_columns = len(sinks[0].row_cells), len(sinks[0].column_cells)
     for pack in range(len(filters)):
         for image in images:
             offset = offset_of(response, image, pack)
-            for row in range(len(sink.row_cells)):
-                for start in range(0, len(sink.column_cells), LINE_LENGTH):
-                    stop = min(start + LINE_LENGTH, len(sink.column_cells))
+            for row in range(output_rows):
+                for start in range(0, output_columns, LINE_LENGTH):
+                    stop = min(start + LINE_LENGTH, output_columns)
                     corner = ((image * pixel_rows + row * stride[0]) * pixel_columns + start * stride[1]) * n_channels
                     _respond(pixels, corner, stride[1] * n_channels, stop - start, filters, pack, offset, line)
-                    finish_row(line, (image, row, start, stop, pack), response, sink)
+                    finish_row(line, (image, row, start, stop, pack), response, sinks)

@@ -1,6 +1,7 @@
 """Lays filters and pixels out for the kernels, and calls them."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,10 +14,10 @@ from cnnpipe.core.kernels.fourier import transform_address
 from cnnpipe.core.kernels.levels import centre, contrast_gains
 from cnnpipe.core.kernels.routes import QUAD, Route
 from cnnpipe.core.kernels.simd import WIDTH
-from cnnpipe.core.kernels.sinks import Response, Sink
+from cnnpipe.core.kernels.sinks import Response, Sink, Sinks
 from cnnpipe.core.kernels.spectral import PLANES_A_BLOCK, Tiling, convolve_spectra, transform_tiles
 from cnnpipe.core.regions import Array, Region, ceil_div
-from cnnpipe.core.steps.pooling import Cells, Totals
+from cnnpipe.core.steps.totals import Cells, Totals
 
 _ACTIVATIONS = {
     "sigmoid": sinks.SIGMOID,
@@ -24,7 +25,7 @@ _ACTIVATIONS = {
     "abs": sinks.ABSOLUTE,
     "relu": sinks.RELU,
 }
-_MODES = {"mean": sinks.SUM, "max": sinks.MAX}
+_MODES = {"mean": sinks.SUM, "max": sinks.MAX, None: sinks.STORE}
 _KERNEL_DTYPES = (np.uint8, np.float32, np.float64)
 _MOST_ROUNDING = 3e-5
 
@@ -39,7 +40,7 @@ def _sink(totals: Totals, window: Region) -> Sink:
         return np.stack([np.searchsorted(bound, positions, "right") for bound in (cells.stops, cells.starts)], 1)
 
     lookups = cells_holding(rows, window[1]), cells_holding(columns, window[2]), np.stack(columns, 1)
-    mode = _MODES[totals.pooling.op] if totals.pooling else sinks.STORE
+    mode = _MODES[totals.op]
     return Sink(mode, totals.out[totals.images_of(window)], met_rows.start, met_columns.start, *lookups)
 
 
@@ -60,7 +61,7 @@ class Engine:
         if route.tile:
             self._transforms = [tuple(map(transform_address, route.tile, kept)) for kept in (route.tile, route.step)]
 
-    def run(self, raw: Array, scale: float, totals: Totals, window: Region) -> list[int]:
+    def run(self, raw: Array, scale: float, totals: Sequence[Totals], window: Region) -> list[int]:
         """Convolve `raw` (image, row, column, channel), the source of a window, into `totals`.
 
         Returns the images left undone: those whose values span too wide a range for float32.
@@ -73,13 +74,14 @@ class Engine:
         flat = n_images, n_rows, n_columns * n_channels
         centre(raw.reshape(flat), scale, np.empty((2, flat[2])), pixels.reshape(flat), means, variances)
 
-        sink = _sink(totals, window)
-        response, gain = self._response(raw, scale, means, sink)
+        targets = tuple(_sink(part, window) for part in totals)
+        response, gain = self._response(raw, scale, means, targets[0])
         rounding = np.finfo(np.float32).eps * gain * np.sqrt(np.vecdot(variances, self._channel_energy))
         is_safe = rounding <= _MOST_ROUNDING
         convolve = self._through_spectra if self._route.tile else self._directly
-        convolve(pixels, np.flatnonzero(is_safe), response, sink)
-        totals.carry(window)
+        convolve(pixels, np.flatnonzero(is_safe), response, targets)
+        for part in totals:
+            part.carry(window)
         return [int(image) for image in np.flatnonzero(~is_safe)]
 
     def _response(self, raw: Array, scale: float, means: Array, sink: Sink) -> tuple[Response, Array | float]:
@@ -101,16 +103,16 @@ class Engine:
         response = Response(offsets.astype(np.float32), gains, biases.astype(np.float32), *activation)
         return response, largest_gain
 
-    def _directly(self, pixels: Array, images: Array, response: Response, sink: Sink) -> None:
+    def _directly(self, pixels: Array, images: Array, response: Response, targets: Sinks) -> None:
         line = _floats(LINE_LENGTH * WIDTH)
-        convolve_directly(pixels, images, self._filters, self._route.stride, line, response, sink)
+        convolve_directly(pixels, images, self._filters, self._route.stride, line, response, targets)
 
-    def _through_spectra(self, pixels: Array, images: Array, response: Response, sink: Sink) -> None:
+    def _through_spectra(self, pixels: Array, images: Array, response: Response, targets: Sinks) -> None:
         route = self._route
         assert route.tile
         rows, columns = route.tile
-        tops = np.arange(0, len(sink.row_cells), route.step[0])
-        lefts = np.arange(0, len(sink.column_cells), route.step[1])
+        tops = np.arange(0, len(targets[0].row_cells), route.step[0])
+        lefts = np.arange(0, len(targets[0].column_cells), route.step[1])
         origins = np.stack(np.meshgrid(images, tops, lefts, indexing="ij"), axis=-1).reshape(-1, 3)
         tiling = Tiling(origins, route.tile, route.step, route.stride, *self._transforms)
         spectra = _floats(ceil_div(len(origins), QUAD), rows * columns, ceil_div(route.n_planes, PLANES_A_BLOCK), WIDTH)
@@ -119,7 +121,7 @@ class Engine:
         products = _floats(columns if rows == 1 else rows, QUAD, WIDTH)
         line = _floats(columns * WIDTH)
         transform_tiles(pixels, tiling, _floats(rows, columns + 1, WIDTH), spectra)
-        convolve_spectra(spectra, tiling, self._filters, products, grids, line, response, sink)
+        convolve_spectra(spectra, tiling, self._filters, products, grids, line, response, targets)
 
 
 def _floats(*shape: int) -> Array:

@@ -57,6 +57,9 @@ class Sink(NamedTuple):
     column_spans: Array  # (cell, 2): the range of columns in each cell
 
 
+Sinks: TypeAlias = tuple[Sink, ...]  # One for each pooling of the same responses.
+
+
 @inlined
 def offset_of(response: Response, image: int, pack: int) -> Vector:
     return load(response.offsets, image * response.offsets.shape[1] + pack * WIDTH)
@@ -136,7 +139,7 @@ def _finish(is_sigmoid: bool, mode: int, line: Array, place: Place, response: Re
 
 
 @inlined
-def finish_row(line: Array, place: Place, response: Response, sink: Sink) -> None:
+def _finish_into(line: Array, place: Place, response: Response, sink: Sink) -> None:
     """Each call has constant flags, so that each gets an inner loop without branches."""
     if response.activation == SIGMOID and sink.mode == MAX:
         _finish(True, MAX, line, place, response, sink)
@@ -146,3 +149,9 @@ def finish_row(line: Array, place: Place, response: Response, sink: Sink) -> Non
         _finish(False, MAX, line, place, response, sink)
     else:
         _finish(False, SUM, line, place, response, sink)
+
+
+@inlined
+def finish_row(line: Array, place: Place, response: Response, sinks: Sinks) -> None:
+    for sink in sinks:
+        _finish_into(line, place, response, sink)

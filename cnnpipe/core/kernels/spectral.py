@@ -26,7 +26,7 @@ from cnnpipe.core.kernels.simd import (
     store,
     times_minus_i,
 )
-from cnnpipe.core.kernels.sinks import Response, Sink, finish_row, offset_of
+from cnnpipe.core.kernels.sinks import Response, Sinks, finish_row, offset_of
 from cnnpipe.core.regions import Array, Shape, Size
 
 PLANES_A_BLOCK = LANES // QUAD
@@ -119,7 +119,7 @@ def convolve_spectra(
     grids: Array,
     line: Array,
     response: Response,
-    sink: Sink,
+    sinks: Sinks,
 ) -> None:
     """`filters` is (pack, frequency, plane, lane). As many tiles as `grids` holds go through at once.
 
@@ -130,6 +130,7 @@ def convolve_spectra(
     # One-row tiles have no columns to transform, so a quad's rows come straight from its products.
     is_flat = tiling.size[0] == 1
     rows_start, rows_step = (products.ctypes.data, QUAD * _BYTES) if is_flat else (grids.ctypes.data, _BYTES)
+    output_rows, output_columns = len(sinks[0].row_cells), len(sinks[0].column_cells)
     for pack in range(len(filters)):
         for first in range(0, n_tiles, len(grids)):
             last = min(first + len(grids), n_tiles)
@@ -147,8 +148,8 @@ def convolve_spectra(
                             )
             for tile in range(first, last):
                 image, top, left = tiling.origins[tile, 0], tiling.origins[tile, 1], tiling.origins[tile, 2]
-                right = min(left + tiling.step[1], len(sink.column_cells))
+                right = min(left + tiling.step[1], output_columns)
                 start = rows_start + (tile - first) * (_BYTES if is_flat else tile_bytes)
-                for row in range(top, min(top + tiling.step[0], len(sink.row_cells))):
+                for row in range(top, min(top + tiling.step[0], output_rows)):
                     transform(tiling.inverse[1], start + (row - top) * row_bytes, rows_step, line.ctypes.data, _BYTES)
-                    finish_row(line, (image, row, left, right, pack), response, sink)
+                    finish_row(line, (image, row, left, right, pack), response, sinks)

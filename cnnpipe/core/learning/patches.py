@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from cnnpipe.core.maps import Maps
 from cnnpipe.core.regions import Array, Size, spans
-from cnnpipe.core.steps.convolution import Maps
 from cnnpipe.errors import CnnpipeError
 
 # A `map` over batches of patches, which may use threads.

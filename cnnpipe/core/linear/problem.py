@@ -12,8 +12,8 @@ from cnnpipe.core.linear.matrix import Scores
 from cnnpipe.core.linear.metrics import class_numbers, natural_order
 from cnnpipe.core.linear.model import Loss
 from cnnpipe.core.regions import Array
-from cnnpipe.core.settings import as_amount, as_count, one_of
 from cnnpipe.core.splits import assign_folds, number_in_order
+from cnnpipe.core.values import as_amount, as_count, one_of
 from cnnpipe.errors import CnnpipeError
 
 N_FOLDS = 5

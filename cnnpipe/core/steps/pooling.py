@@ -1,45 +1,55 @@
-"""The cells that pooling reduces, and running totals over them."""
+"""Pooling: the mean or the maximum over cells of positions."""
 
+import itertools
+import math
+from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from cnnpipe.core.regions import Array, Region, Size, describe, within
+from cnnpipe.core.budget import PLAIN_VALUES, Memory
+from cnnpipe.core.buffers import aligned_empty, as_number
+from cnnpipe.core.maps import Maps
+from cnnpipe.core.regions import (
+    Array,
+    Region,
+    Shape,
+    Size,
+    describe,
+    fit_block,
+    grid_cells,
+    overlap,
+    pieces,
+    shape_of,
+    whole,
+    within,
+)
+from cnnpipe.core.steps.step import Layer, Source, Step, Task, raised
+from cnnpipe.core.steps.totals import Cells, Operation, Totals
 from cnnpipe.errors import CnnpipeError
 
-Operation: TypeAlias = Literal["mean", "max"]
-
-# A float32 sum of more terms than this is carried over to float64 as it goes.
-SHORT_SUM = 512
+_WINDOW_VALUES = 2**20
 
 
-class Cells(NamedTuple):
-    """Spans of positions along one axis, in order. They may overlap or leave gaps."""
+class Reduction(Step):
+    """A step that can take its input a window at a time, as a convolution makes it."""
 
-    starts: Array
-    stops: Array
+    @abstractmethod
+    def start(self, region: Region, size: Size, dtype: str) -> list[Totals]:
+        """Empty totals for a region of the output, from maps of `size`."""
 
-    @classmethod
-    def each(cls, length: int) -> "Cells":
-        return cls(np.arange(length), np.arange(1, length + 1))
+    @abstractmethod
+    def result(self, totals: list[Totals], scale: float = 1.0) -> Array: ...
 
-    def select(self, cells: slice) -> "Cells":
-        return Cells(self.starts[cells], self.stops[cells])
+    def outputs_a_channel(self, size: Size) -> int:
+        return 1
 
-    @property
-    def extent(self) -> slice:
-        return slice(int(self.starts[0]), int(self.stops[-1]))
-
-    def meeting(self, span: slice) -> tuple[slice, "Cells"]:
-        """Which cells meet a span, and their parts inside it, counted from its start."""
-        first = int(np.searchsorted(self.stops, span.start, side="right"))
-        met = slice(first, max(first, int(np.searchsorted(self.starts, span.stop))))
-        return met, Cells(*(np.clip(bound, span.start, span.stop) - span.start for bound in self.select(met)))
+    def layer(self, task: Task, absorbed: Step | None = None) -> Layer:
+        return PoolingLayer(self, task)
 
 
 @dataclass(frozen=True)
-class Pooling:
+class Pooling(Reduction):
     """Regions of `size` a `stride` apart, or the cells of a `grid`; then a power of each value."""
 
     op: Operation = "mean"
@@ -48,14 +58,14 @@ class Pooling:
     grid: Size | None = None
     power: float = 1.0
 
-    def cells(self, map_size: Size) -> tuple[Cells, Cells]:
+    def cells(self, map_size: Shape) -> tuple[Cells, Cells]:
         needed = self.size or self.grid
         assert needed is not None
         if needed[0] > map_size[0] or needed[1] > map_size[1]:
             what = "pooling region" if self.size else "grid"
             raise CnnpipeError(
-                f"a {describe(needed)} {what} does not fit in maps of {describe(map_size)}; "
-                f"choose a smaller {what}, such as {describe(np.minimum(needed, map_size).tolist())}"
+                f"a {describe(needed)} {what} does not fit in maps of {describe(map_size[:2])}; "
+                f"choose a smaller {what}, such as {describe(np.minimum(needed, map_size[:2]).tolist())}"
             )
         return self._cells_along(0, map_size[0]), self._cells_along(1, map_size[1])
 
@@ -67,67 +77,124 @@ class Pooling:
         bounds = np.arange(self.grid[axis] + 1) * length // self.grid[axis]
         return Cells(bounds[:-1], bounds[1:])
 
+    def cells_of(self, region: Region, map_size: Shape) -> tuple[Cells, Cells]:
+        rows, columns = self.cells(map_size)
+        return rows.select(region[1]), columns.select(region[2])
 
-class Totals:
-    """Gathers values that arrive a window at a time into `out` (image, cell row, cell column, channel).
+    def output_shape(self, input_shape: Shape) -> Shape:
+        rows, columns = self.cells(input_shape)
+        return len(rows.starts), len(columns.starts), input_shape[2]
 
-    A window is a part of `positions`: (images, rows, columns) of the whole maps. Without pooling,
-    each position is a cell of its own.
-    """
+    def source_region(self, region: Region, input_shape: Shape) -> Region:
+        rows, columns = self.cells_of(region, input_shape)
+        return region[0], rows.extent, columns.extent, region[3]
 
-    def __init__(self, pooling: Pooling | None, images: slice, rows: Cells, columns: Cells, out: Array) -> None:
-        self.pooling, self.rows, self.columns, self.out = pooling, rows, columns, out
-        self.positions = images, rows.extent, columns.extent
-        self._long_sums = None
-        if pooling:
-            out.fill(0 if pooling.op == "mean" else -np.inf)
-            self._areas = np.outer(rows.stops - rows.starts, columns.stops - columns.starts)
-            if pooling.op == "mean" and self._areas.max() > SHORT_SUM:
-                self._long_sums = np.zeros(out.shape)
+    def start(self, region: Region, size: Size, dtype: str) -> list[Totals]:
+        return [Totals(self.op, region[0], *self.cells_of(region, size), aligned_empty(shape_of(region), dtype))]
 
-    def images_of(self, window: Region) -> slice:
-        return within(window, self.positions)[0]
+    def result(self, totals: list[Totals], scale: float = 1.0) -> Array:
+        totals[0].finish(scale)
+        return raised(totals[0].out, self.power)
 
-    def add(self, values: Array, window: Region) -> None:
-        met_rows, rows = self.rows.meeting(window[1])
-        met_columns, columns = self.columns.meeting(window[2])
-        target = self.out if self._long_sums is None else self._long_sums
-        totals = target[self.images_of(window), met_rows, met_columns]
-        if not self.pooling:
-            totals[:] = values
-        elif totals.size:
-            combine: np.ufunc = np.add if self.pooling.op == "mean" else np.maximum
-            combine(totals, _reduce(combine, _reduce(combine, values, rows, 1), columns, 2), out=totals)
+    def reference(self, maps: Maps, region: Region) -> Array:
+        rows, columns = self.cells_of(region, maps.shape[1:])
+        source = self.source_region(region, maps.shape[1:])
+        combine: np.ufunc = np.add if self.op == "mean" else np.maximum
+        out = np.full(shape_of(region), 0.0 if self.op == "mean" else -np.inf)
+        _, n_rows, n_columns, n_channels = shape_of(source)
+        for window in pieces(source, (*fit_block((n_rows, n_columns), 4 * PLAIN_VALUES // maps.shape[3]), n_channels)):
+            values = maps.read_exact(window)
+            (met_rows, downs), (met_columns, acrosses) = rows.meeting(window[1]), columns.meeting(window[2])
+            met = out[within(window, source)[0], met_rows, met_columns]
+            for (i, down), (j, across) in itertools.product(enumerate(downs.spans()), enumerate(acrosses.spans())):
+                met[:, i, j] = combine(met[:, i, j], combine.reduce(values[:, down, across], axis=(1, 2)))
+        if self.op == "mean":
+            out /= np.outer(rows.stops - rows.starts, columns.stops - columns.starts)[..., None]
+        return raised(out, self.power)
 
-    def carry(self, window: Region) -> None:
-        """Move what a kernel has added to `out` into the long sums."""
-        if self._long_sums is not None:
-            images = self.images_of(window)
-            self._long_sums[images] += self.out[images]
-            self.out[images] = 0
+    def describe_cells(self) -> str:
+        where = f"a {describe(self.grid)} grid" if self.grid else f"{describe(self.size or ())} regions"
+        stride = f" {describe(self.stride)} apart" if self.stride and self.stride != self.size else ""
+        return f"over {where}{stride}" + (f", to the power {self.power:g}" if self.power != 1 else "")
 
-    def finish(self, scale: float = 1.0) -> None:
-        if not self.pooling:
-            return
-        out = self.out
-        factor = scale / self._areas[:, :, None] if self.pooling.op == "mean" else np.array(scale)
-        if self._long_sums is not None:
-            np.multiply(self._long_sums, factor, out=out)
-        elif np.any(factor != 1):
-            out *= factor.astype(out.dtype)
-        if self.pooling.power != 1:
-            np.copysign(np.abs(out) ** self.pooling.power, out, out=out)
+    def describe(self) -> str:
+        return f"{self.op} {self.describe_cells()}"
 
 
-def _reduce(combine: np.ufunc, values: Array, cells: Cells, axis: int) -> Array:
-    """Reduce each cell along one axis, looping over the cells or over their length, whichever is less."""
-    lengths = cells.stops - cells.starts
-    dtype = np.result_type(values, np.float32 if lengths.max() <= 64 else np.float64)
-    before = (slice(None),) * axis
-    if lengths.min() == lengths.max() < len(lengths):
-        total: Array = values.take(cells.starts, axis).astype(dtype, copy=False)
-        for offset in range(1, lengths[0]):
-            combine(total, values.take(cells.starts + offset, axis), out=total)
-        return total
-    spans = zip(cells.starts, cells.stops, strict=True)
-    return np.stack([combine.reduce(values[*before, a:b], axis, dtype) for a, b in spans], axis)
+@dataclass(frozen=True)
+class Poolings(Reduction):
+    """Several poolings of the same maps, as one cell. Each input channel's values lie together, in the parts' order."""
+
+    parts: tuple[Pooling, ...]
+    power: float = 1.0
+
+    def outputs_a_channel(self, size: Size) -> int:
+        return sum(math.prod(part.output_shape((*size, 1))) for part in self.parts)
+
+    def output_shape(self, input_shape: Shape) -> Shape:
+        rows, columns, n_channels = input_shape
+        return 1, 1, n_channels * self.outputs_a_channel((rows, columns))
+
+    def _regions(self, region: Region, size: Size) -> list[tuple[Pooling, Region]]:
+        """Each part, with all its cells for the channels that a region of the output draws on."""
+        width = self.outputs_a_channel(size)
+        channels = slice(region[3].start // width, -(-region[3].stop // width))
+        return [(part, (region[0], *whole(part.output_shape((*size, 1))[:2]), channels)) for part in self.parts]
+
+    def source_region(self, region: Region, input_shape: Shape) -> Region:
+        rows, columns, _ = input_shape
+        return region[0], *whole((rows, columns)), self._regions(region, (rows, columns))[0][1][3]
+
+    def start(self, region: Region, size: Size, dtype: str) -> list[Totals]:
+        return [part.start(cells, size, dtype)[0] for part, cells in self._regions(region, size)]
+
+    def result(self, totals: list[Totals], scale: float = 1.0) -> Array:
+        return self._joined([part.result([sums], scale) for part, sums in zip(self.parts, totals, strict=True)])
+
+    def reference(self, maps: Maps, region: Region) -> Array:
+        size = maps.shape[1], maps.shape[2]
+        joined = self._joined([part.reference(maps, cells) for part, cells in self._regions(region, size)])
+        first = region[3].start % self.outputs_a_channel(size)
+        return joined[..., first : first + shape_of(region)[3]]
+
+    def _joined(self, results: list[Array]) -> Array:
+        cells = np.concatenate([values.reshape(len(values), -1, values.shape[3]) for values in results], axis=1)
+        return raised(cells.swapaxes(1, 2).reshape(len(cells), 1, 1, -1), self.power)
+
+    def describe(self) -> str:
+        parts = " and ".join(part.describe() for part in self.parts)
+        return parts + (f", to the power {self.power:g}" if self.power != 1 else "")
+
+
+class PoolingLayer(Layer):
+    """Reads its input a chunk at a time."""
+
+    def __init__(self, reduction: Reduction, task: Task) -> None:
+        super().__init__((reduction,), task)
+        rows, columns, n_channels = task.input_shape
+        self._reduction, self._size = reduction, (rows, columns)
+        self._window = fit_block(self._size, _WINDOW_VALUES // n_channels)
+        self._batch = min(n_channels, task.batch) if isinstance(task.batch, int) else n_channels
+        self.block_channels = self._batch * reduction.outputs_a_channel(self._size)
+
+    @property
+    def values_an_image(self) -> float:
+        return math.prod(self._size) * self._batch
+
+    def compute(self, maps: Maps, region: Region) -> Array:
+        totals = self._reduction.start(region, self._size, self.task.dtype)
+        *positions, channels = self._reduction.source_region(region, self.task.input_shape)
+        with np.errstate(over="ignore"):
+            for chunk in grid_cells(tuple(positions), (maps.chunks or self._window)[:3]):
+                window = overlap(chunk, tuple(positions))
+                values = as_number(maps.read((*window, channels)))
+                for part in totals:
+                    part.add(values, window)
+            return self._reduction.result(totals, maps.scale)
+
+    def largest_read(self, block: Shape, source: Source) -> Shape:
+        return min(block[0], self._window[0]), *self._window[1:], self.task.input_shape[2]
+
+    def memory(self, block: Shape, source: Source) -> Memory:
+        """The totals, their padded form and the temporaries of reducing."""
+        return Memory(0, 4 * math.prod(block) * np.dtype(self.task.dtype).itemsize + 12 * math.prod(source.chunks))

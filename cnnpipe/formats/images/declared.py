@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from cnnpipe.core.buffers import rounded
 from cnnpipe.core.regions import Array
 from cnnpipe.errors import CnnpipeError
-from cnnpipe.formats.images.pixels import on_white, opaque_level, rounded, white_level
+from cnnpipe.formats.images.pixels import on_white, opaque_level, white_level
 
 _EXTREME = 1e30  # A marker such as float32's minimum is seldom typed in full.
 _MOST_FLOAT32_STEPS = 2**17  # An offset of more steps than this leaves float32 too few digits for them.

@@ -1,9 +1,10 @@
-"""Arithmetic on pixels (row, column, channel): opacity, orientation and rounding."""
+"""Arithmetic on pixels (row, column, channel): opacity and orientation."""
 
 from typing import Any
 
 import numpy as np
 
+from cnnpipe.core.buffers import rounded
 from cnnpipe.core.regions import Array, spans
 
 _STRIP_VALUES = 2**18  # Floats are made for this many values at a time.
@@ -42,17 +43,3 @@ def upright(pixels: Array, orientation: int) -> Array:
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(0, 1)
     return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
-
-
-def rounded(values: Array, dtype: np.dtype[Any]) -> Array:
-    if dtype.kind != "f":
-        values = np.clip(np.rint(values, dtype=np.float64), np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return values.astype(dtype)
-
-
-def fill_missing(pixels: Array, nodata: float, name: str) -> Array:
-    """Pixels that hold `nodata` take their band's mean."""
-    from cnnpipe.formats.images.declared import Choices
-    from cnnpipe.formats.images.stored import StoredImage
-
-    return StoredImage(name, pixels).shown(Choices(nodata=nodata)).pixels

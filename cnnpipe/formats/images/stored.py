@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnnpipe.core.buffers import rounded
 from cnnpipe.core.regions import Array
 from cnnpipe.errors import BadImageError, about
 from cnnpipe.formats.images.declared import AS_STORED, Choices, Declared
-from cnnpipe.formats.images.pixels import looks_like_opacity, rounded
+from cnnpipe.formats.images.pixels import looks_like_opacity
 
 
 class Shown(NamedTuple):

@@ -1,0 +1,71 @@
+"""Sizes, counts and choices as users write them, checked. `name` is the setting's keyword. It imports no NumPy."""
+
+import math
+import numbers
+import os
+import re
+from collections.abc import Sequence
+from typing import TypeAlias, TypeVar
+
+from cnnpipe.errors import UsageError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+SizeLike: TypeAlias = int | str | Sequence[int]
+SizesLike: TypeAlias = SizeLike | Sequence[Sequence[int]]
+Choice = TypeVar("Choice")
+
+
+def as_size(value: SizeLike, name: str) -> tuple[int, int]:
+    """(rows, columns) from 8, "8", "8x12" or (8, 12)."""
+    is_pair = isinstance(value, Sequence) and not isinstance(value, str)
+    text = "x".join(map(str, value)) if is_pair else str(value)  # type: ignore[arg-type]
+    match = re.fullmatch(r"0*([1-9]\d{0,8})(?:\s*[xX×]\s*0*([1-9]\d{0,8}))?", text.strip())
+    if not match:
+        raise UsageError(f"`{name}` {text} is not a size; write it like 8 or 8x12")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def as_sizes(value: SizesLike, name: str) -> tuple[tuple[int, int], ...]:
+    """One size or several, as in "1,2x3"."""
+    if isinstance(value, str):
+        return tuple(as_size(text, name) for text in value.split(","))
+    if isinstance(value, Sequence) and value and all(isinstance(item, Sequence) for item in value):
+        return tuple(as_size(item, name) for item in value)
+    return (as_size(value, name),)  # type: ignore[arg-type]
+
+
+def as_part(value: str | Sequence[int]) -> tuple[int, int]:
+    """(I, N) from "I/N" or a pair."""
+    text = value if isinstance(value, str) else "/".join(map(str, value))
+    match = re.fullmatch(r"(\d+)/(\d+)", text.strip())
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UsageError(f"`part` {text} is not I/N with I from 1 to N, such as 3/8")
+    return int(match[1]), int(match[2])
+
+
+def as_count(value: int, name: str, least: int = 1) -> int:
+    if not isinstance(value, numbers.Integral) or value < least:
+        raise UsageError(f"`{name}` must be a whole number of at least {least}, not {value}")
+    return int(value)
+
+
+def as_amount(value: float | str, name: str, *, zero: bool = False, below: float = math.inf) -> float:
+    """A finite number above zero, or from zero."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not (0 < number < below or (zero and number == 0)):
+        bounds = ("at least 0" if zero else "above 0") + (f" and below {below:g}" if below < math.inf else "")
+        raise UsageError(f"`{name}` must be a number {bounds}, not {value}")
+    return number
+
+
+def one_of(value: Choice, choices: Sequence[object], name: str) -> Choice:
+    if value not in choices:
+        raise UsageError(f"`{name}` must be one of {', '.join(map(str, choices))}, not {value}")
+    return value
+
+
+def as_paths(paths: PathLike | Sequence[PathLike]) -> list[PathLike]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)

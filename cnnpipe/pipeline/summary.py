@@ -1,0 +1,46 @@
+"""What `load-images` tells the user about the images that it took."""
+
+import collections
+
+import numpy as np
+
+from cnnpipe.core.hashes import FLAT_IMAGE, is_among
+from cnnpipe.core.linear.metrics import natural_order
+from cnnpipe.core.regions import Array, describe
+from cnnpipe.formats.entries import Reading
+from cnnpipe.pipeline import selection
+from cnnpipe.pipeline.checks import warn_of_shared_groups
+from cnnpipe.pipeline.loader import Loaded
+from cnnpipe.running.progress import log
+
+
+def summarize(loaded: Loaded, options: Reading) -> None:
+    entries, cuts = loaded.entries, loaded.facts["cut"]
+    log.info(f"Loaded {len(entries):,} images of {describe(loaded.loading.shape)} {loaded.loading.dtype}.")
+    for split in ("train", "test", "unlabeled"):
+        if counts := collections.Counter(entry.label for entry in entries if entry.split == split):
+            classes = ", ".join(f"{label} {counts[label]:,}" for label in natural_order(counts) if label)
+            log.info(f"  {split}: {counts.total():,}" + (f" ({classes})" if classes else ""))
+    if cuts.any():
+        log.info(
+            f"Cropping cut {np.count_nonzero(cuts):,} images, by {cuts[cuts > 0].mean():.0%} on average and "
+            f"{cuts.max():.0%} at most; --fit pad or --fit stretch keeps everything."
+        )
+    if options.passed_over:
+        log.info("Passed over: " + ", ".join(f"{n:,} {kind}" for kind, n in options.passed_over.most_common()))
+    for reason in loaded.skipped:
+        log.warning(f"skipped: {reason}")
+    if len(blank := np.flatnonzero(loaded.facts["hash"] == FLAT_IMAGE)):
+        log.info(f"{len(blank):,} images are one flat colour, such as {entries[blank[0]].id}.")
+
+
+def warn_about_splits(columns: dict[str, Array]) -> None:
+    is_train, is_test, hashes = columns["split"] == "train", columns["split"] == "test", columns["pixel_hash"]
+    warn_of_shared_groups(columns)
+    if not is_test.any():
+        remedy = "add --holdout 0.2 or --test SOURCE" if is_train.any() else selection.LABEL_SOURCES
+        log.warning(f"there is no test split, which evaluate needs; {remedy}")
+    if is_train.any() and (untrained := set(columns["label"][is_test]) - set(columns["label"][is_train]) - {""}):
+        log.warning(f"only test images have the labels {', '.join(natural_order(untrained))}")
+    if len(copies := columns["id"][is_test & is_among(hashes, hashes[is_train])]):
+        log.warning(f"{len(copies):,} test images, such as {copies[0]}, are copies of training images")

@@ -1,0 +1,100 @@
+"""How each kind of step is stored: its settings as JSON under a key, and its arrays in the `recipe/` group."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cnnpipe.core.features import Activation, Contrast, FilterBank
+from cnnpipe.core.hashes import hash_of, hash_of_array
+from cnnpipe.core.regions import Array
+from cnnpipe.core.steps.convolution import Convolution
+from cnnpipe.core.steps.invariance import Invariance
+from cnnpipe.core.steps.pooling import Pooling, Poolings
+from cnnpipe.core.steps.statistics import Statistics
+from cnnpipe.core.steps.step import Step
+from cnnpipe.errors import CnnpipeError
+
+Arrays: TypeAlias = dict[str, tuple[Array, tuple[str, ...]]]  # By name: the values and their dimensions.
+ReadArray: TypeAlias = Callable[[str], Array]
+
+
+@dataclass(frozen=True)
+class Row:
+    """Stores the named fields of a step. They may hold JSON's values, tuples, arrays and other steps."""
+
+    kind: type[Step]
+    fields: tuple[str, ...]
+
+    def encode(self, step: Any, arrays: Arrays) -> dict[str, Any]:
+        return {name: _encode_value(getattr(step, name), arrays) for name in self.fields}
+
+    def decode(self, stored: dict[str, Any], read: ReadArray) -> Step:
+        return self.kind(**{name: _decode_value(stored[name], read) for name in self.fields})
+
+
+class _ConvolutionRow(Row):
+    def encode(self, step: Convolution, arrays: Arrays) -> dict[str, Any]:
+        arrays |= bank_arrays(step.bank, f"recipe/{step.bank.digest}/")
+        return {"filters": step.bank.digest, **step.bank.settings, **super().encode(step, arrays)}
+
+    def decode(self, stored: dict[str, Any], read: ReadArray) -> Step:
+        bank = read_bank(stored, read, f"recipe/{stored['filters']}/")
+        return Convolution(bank, stored["padding"], tuple(stored["stride"]))
+
+
+STEPS: dict[str, Row] = {
+    "convolve": _ConvolutionRow(Convolution, ("padding", "stride")),
+    "pool": Row(Pooling, ("op", "size", "stride", "grid", "power")),
+    "poolings": Row(Poolings, ("parts", "power")),
+    "statistics": Row(Statistics, ("size", "stride", "grid", "power")),
+    "invariance": Row(Invariance, ("steps", "symmetry", "power")),
+}
+
+
+def encode_step(step: Step, arrays: Arrays) -> dict[str, Any]:
+    """The step's JSON. Its arrays are added to `arrays`."""
+    key = next(key for key, row in STEPS.items() if row.kind is type(step))
+    return {"step": key, **STEPS[key].encode(step, arrays)}
+
+
+def decode_step(stored: dict[str, Any], read: ReadArray) -> Step:
+    if stored["step"] not in STEPS:
+        raise CnnpipeError(f"its recipe has a step '{stored['step']}', which this cnnpipe does not know; upgrade it")
+    return STEPS[stored["step"]].decode(stored, read)
+
+
+def _encode_value(value: Any, arrays: Arrays) -> Any:
+    if isinstance(value, Step):
+        return encode_step(value, arrays)
+    if isinstance(value, np.ndarray):
+        digest = hash_of([value.shape, value.dtype.name, hash_of_array(value)])
+        arrays[f"recipe/{digest}"] = value, tuple(f"{digest[:8]}_{axis}" for axis in range(value.ndim))
+        return {"array": digest}
+    return [_encode_value(item, arrays) for item in value] if isinstance(value, tuple) else value
+
+
+def _decode_value(value: Any, read: ReadArray) -> Any:
+    if isinstance(value, dict):
+        return decode_step(value, read) if "step" in value else read(f"recipe/{value['array']}")
+    return tuple(_decode_value(item, read) for item in value) if isinstance(value, list) else value
+
+
+def bank_arrays(bank: FilterBank, prefix: str = "") -> Arrays:
+    arrays: Arrays = {
+        "filters": (bank.filters, ("feature", "row", "column", "channel")),
+        "bias": (bank.bias, ("feature",)),
+    }
+    if bank.contrast:
+        arrays["channel_mean"] = bank.contrast.channel_mean, ("channel",)
+        arrays["channel_scale"] = bank.contrast.channel_scale, ("channel",)
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def read_bank(settings: dict[str, Any], read: ReadArray, prefix: str = "") -> FilterBank:
+    contrast = None
+    if (floor := settings["variance_floor"]) is not None:
+        contrast = Contrast(read(f"{prefix}channel_mean"), read(f"{prefix}channel_scale"), floor)
+    activation = Activation(settings["activation"], settings["alpha"])
+    return FilterBank(read(f"{prefix}filters"), read(f"{prefix}bias"), activation, contrast)
