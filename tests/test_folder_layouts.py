@@ -148,3 +148,17 @@ def test_a_folder_of_npy_files_is_read_like_one_npz_file():
 def test_which_labels_mean_unknown(labels, names, expected):
     np.savez("a.npz", images=noise(3, 4, 4, 3), labels=labels, **{"class_names": names} if names else {})
     assert column(cnnpipe.load_images("a.npz"), "label") == expected
+
+
+def test_validation_images_are_scored_where_the_test_images_have_no_labels():
+    save_all(expected := {"train/x/1.png": "train x", "test/2.png": "test", "validation/x/3.png": "test x"})
+    assert meanings() == expected
+
+
+def test_too_few_classes_are_reported(caplog):
+    save_all(["x/1.png", "x/2.png", "y/3.png"])
+    meanings(holdout=0.5)
+    assert "no test image has the labels y" in caplog.text
+    assert "one class only" not in caplog.text
+    meanings(classes="x")
+    assert "one class only, 'x'" in caplog.text

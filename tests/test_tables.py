@@ -176,3 +176,31 @@ def test_labels_reach_unlabeled_images_and_mirrors():
     cnnpipe.train("images.zarr", labels="labels.csv")
     assert read("model.zarr", "classes").tolist() == ["x", "y", "z"]
     assert attributes("model.zarr")["training"]["images"] == 7
+
+
+@pytest.mark.parametrize(
+    ("header", "key"),
+    [
+        ("id,label", "{}"),
+        ("image_id,class", "{}.0"),
+        ("id,filename,label", "9,00{}.JPEG"),
+        ("path,label", "C:\\Users\\me\\train\\00{}.jpg"),
+        ("path,label", "/Volumes/disk/old name/00{}.jpg"),
+    ],
+)
+def test_a_label_table_finds_the_images_that_its_writer_meant(header, key):
+    for number in range(4):
+        save_picture(f"k/train/00{number}.jpg", noise(4, 4, 3, seed=number))
+        save_picture(f"k/test/00{number}.jpg", noise(4, 4, 3, seed=4 + number))
+    rows = [f"{key.format(number)},{label}\n" for number, label in enumerate(["a", "b", "-1", "a"])]
+    Path("trainLabels.csv").write_text("".join([f"{header}\n", *rows]))
+    images = cnnpipe.load_images("k", labels="trainLabels.csv", threads=1)
+    assert column(images, "label") == ["a", "b", "", "a", "", "", "", ""]
+
+
+def test_a_label_table_for_another_split_matches_nothing():
+    save_picture("train/1.jpg", noise(4, 4, 3))
+    for key in ("test/1.jpg", "/home/me/test/1.jpg"):
+        Path("labels.csv").write_text(f"path,breed\n{key},a\n")
+        with pytest.raises(cnnpipe.CnnpipeError, match=r"no row of labels\.csv matches"):
+            cnnpipe.load_images("train", labels="labels.csv", label_column="breed")

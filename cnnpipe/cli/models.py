@@ -46,6 +46,8 @@ def train(maps: list[str], **arguments: Any) -> None:
 @choice("--split", "test train all", "Which labelled images to score.")
 @options.labels
 @click.option("--skip-seen", is_flag=True, help="Leave out images that the model was trained on.")
+@options.globs
+@options.from_paths
 @options.skip_bad
 @options.any_range
 @options.layout
@@ -65,6 +67,7 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 @options.input_argument("source", nargs=-1, required=True)
 @options.input_option("--model", "The model to apply.", default="model.zarr")
 @click.option("--probabilities", is_flag=True, help="Add a column with each class's probability.")
+@options.globs
 @options.skip_bad
 @options.any_range
 @options.layout

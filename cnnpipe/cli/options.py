@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import click
 
-from cnnpipe.core.values import as_amount, as_part, as_size, as_sizes
+from cnnpipe.core.values import as_amount, as_bands, as_part, as_size, as_sizes
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.running.limits import memory_budget
 
@@ -97,6 +97,16 @@ labels = click.option("--labels", type=PATH, metavar="CSV", help="A table of id 
 skip_bad = click.option("--skip-bad", is_flag=True, help="Skip and list images that cannot be used.")
 any_range = click.option("--any-range", is_flag=True, help="Take images that seem to be in other units.")
 layout = click.option("--layout", metavar="AXES", help="An array's axis order where it is unclear: nhwc, nchw, hwn…")
+globs = together(
+    click.option("--include", metavar="GLOB", multiple=True, help="Keep only the images whose paths match."),
+    click.option("--exclude", metavar="GLOB", multiple=True, help="Leave out the images whose paths match."),
+)
+from_paths = together(
+    click.option("--label-from", metavar="REGEX", help="Find each image's label in its path."),
+    click.option("--group-from", metavar="REGEX", help="Find each image's group, such as its patient, in its path."),
+)
+bands = click.option("--bands", type=Parsed("4,3,2", as_bands), help="Keep these bands in this order, counted from 1.")
+sample = click.option("--sample", type=COUNT, help="Keep this many images of each split, drawn at random by class.")
 
 
 def column(role: str) -> Decorator:

@@ -15,10 +15,14 @@ from cnnpipe.cli.program import command, print_path, run
 @click.option("--test", type=PATH, metavar="SOURCE", help="Test images.")
 @click.option("--unlabeled", type=PATH, metavar="SOURCE", help="Images for learning features only.")
 @options.labels
+@options.globs
+@options.from_paths
+@options.bands
 @click.option("--size", type=SIZE, help="Bring every image to this size.")
 @choice("--fit", "crop pad stretch", "How --size treats another aspect ratio.", default=None, show_default="crop")
 @click.option("--classes", metavar="A,B", help="Keep only these classes.")
-@click.option("--limit", type=COUNT, help="Keep only this many images of each split.")
+@click.option("--limit", type=COUNT, help="Keep only the first so many images of each split.")
+@options.sample
 @click.option("--holdout", type=FRACTION, help="Make this share of each class the test split.")
 @click.option("--flip", is_flag=True, help="Add a mirrored copy of each training image.")
 @options.seed

@@ -11,12 +11,13 @@ from cnnpipe.core.regions import Array
 from cnnpipe.core.values import PathLike, one_of
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.entries import Entry, Reading
+from cnnpipe.pipeline import selection
 from cnnpipe.pipeline.arguments import public
 from cnnpipe.pipeline.checks import require_model_fits
 from cnnpipe.pipeline.intake import quiet_decoders
 from cnnpipe.pipeline.replay import Replay
 from cnnpipe.pipeline.rows import ReplayedRows, Rows, StoredRows
-from cnnpipe.pipeline.selection import gather, reading_options
+from cnnpipe.pipeline.selection import Globs
 from cnnpipe.pipeline.sources import Images, Labels, Source, are_artifacts, as_sources, paths_among, table_or_array
 from cnnpipe.running.progress import log
 from cnnpipe.running.threads import limited_threads
@@ -32,6 +33,10 @@ def evaluate(
     split: Literal["test", "train", "all"] = "test",
     labels: PathLike | Labels | None = None,
     skip_seen: bool = False,
+    include: Globs | None = None,
+    exclude: Globs | None = None,
+    label_from: str | None = None,
+    group_from: str | None = None,
     skip_bad: bool = False,
     any_range: bool = False,
     layout: str | None = None,
@@ -56,6 +61,10 @@ def evaluate(
         A label table that overrides the data's labels or, with an array of images, their labels.
     skip_seen : bool
         Leave out the images that the model was trained on.
+    include, exclude : str or sequence, optional
+        Keep only the images whose paths match one of these globs, or leave those out.
+    label_from, group_from : str, optional
+        A regular expression that finds each image's label, or its group, in its path.
     skip_bad : bool
         Skip and list the images that cannot be used, instead of stopping.
     any_range : bool
@@ -80,6 +89,7 @@ def evaluate(
     >>> report["images"]
     30
     """
+    options = selection.reading_options(locals(), wants_labels=True)
     trained, split = ModelArtifact(model), one_of(split, ("test", "train", "all"), "split")
     table, held_labels = table_or_array(labels)
     if data is None:
@@ -88,11 +98,11 @@ def evaluate(
     with limited_threads(threads) as n_threads, quiet_decoders(), contextlib.ExitStack() as stack:
         dataset: Rows
         if are_artifacts(sources):
+            selection.require_no_path_options(options, sources[0])
             dataset = stored = StoredRows(paths_among(sources), table, read_with=[trained])
             require_model_fits(trained, stored.inputs)
         else:
-            columns = {"path": path_column, "label": label_column, "target": target_column}
-            entries = _raw_entries(sources, split, reading_options(layout, wants_labels=True, **columns))
+            entries = _raw_entries(sources, split, options, trained)
             replay = Replay(trained.recipes, len(entries), skip_bad, any_range)
             dataset = ReplayedRows(sources[0], entries, replay, n_threads, table)
         chosen = _choose(dataset, trained, split, skip_seen)
@@ -118,11 +128,16 @@ def evaluate(
     return report
 
 
-def _raw_entries(sources: Sequence[Source], split: str, options: Reading) -> list[Entry]:
+def _raw_entries(sources: Sequence[Source], split: str, options: Reading, trained: ModelArtifact) -> list[Entry]:
     """A source without splits of its own is all in the one asked for."""
     if not sources:
         raise CnnpipeError("there is nothing to score; give maps or a labelled source")
-    return [entry for source in sources for entry in gather({"" if split == "all" else split: source}, options)]
+    options.band_count = trained.recipes[0].loading.source_bands
+    options.known_classes.update([] if trained.model.classes is None else trained.model.classes.tolist())
+    role = "" if split == "all" else split
+    entries = [entry for source in sources for entry in selection.gather({role: source}, options)]
+    selection.say_what_was_passed_over(options)
+    return entries
 
 
 def _training_data(trained: ModelArtifact, labels: PathLike | None) -> tuple[Sequence[PathLike], PathLike | None]:

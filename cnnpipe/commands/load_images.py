@@ -5,7 +5,7 @@ import numpy as np
 
 from cnnpipe.core.recipe import Recipe
 from cnnpipe.core.settings import Fit, LoadingSettings
-from cnnpipe.core.values import PathLike, SizeLike, as_amount, as_count
+from cnnpipe.core.values import BandsLike, PathLike, SizeLike, as_amount, as_count
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.entries import require_sane_size
 from cnnpipe.pipeline import selection
@@ -13,6 +13,7 @@ from cnnpipe.pipeline.arguments import public
 from cnnpipe.pipeline.intake import quiet_decoders
 from cnnpipe.pipeline.label_tables import relabelled_entries
 from cnnpipe.pipeline.loader import Loader
+from cnnpipe.pipeline.selection import Globs
 from cnnpipe.pipeline.sources import Images, Labels, paths_among, sources_by_split, table_or_array
 from cnnpipe.pipeline.summary import summarize, warn_about_splits
 from cnnpipe.running.threads import limited_threads
@@ -28,10 +29,16 @@ def load_images(
     test: Images | None = None,
     unlabeled: Images | None = None,
     labels: PathLike | Labels | Mapping[str, Labels] | None = None,
+    include: Globs | None = None,
+    exclude: Globs | None = None,
+    label_from: str | None = None,
+    group_from: str | None = None,
+    bands: BandsLike | None = None,
     size: SizeLike | None = None,
     fit: Fit | None = None,
     classes: str | Sequence[str | int] | None = None,
     limit: int | None = None,
+    sample: int | None = None,
     holdout: float | None = None,
     flip: bool = False,
     seed: int = 0,
@@ -58,6 +65,12 @@ def load_images(
         A source for one split.
     labels : path, array or dict, optional
         A label table; or an array's labels, as {"train": …, "test": …} if there are two. Fractions are targets.
+    include, exclude : str or sequence, optional
+        Keep only the images whose paths match one of these globs, or leave those out.
+    label_from, group_from : str, optional
+        A regular expression that finds each image's label, or its group, in its path.
+    bands : int, str or sequence, optional
+        Keep these bands in this order, counted from 1: (4, 3, 2) or "1-3,8".
     size : size, optional
         Bring every image to this size: 64, "48x64" or (48, 64).
     fit : {"crop", "pad", "stretch"}, optional
@@ -66,6 +79,8 @@ def load_images(
         Keep only these classes, and any unlabeled images.
     limit : int, optional
         Keep only the first so many images of each split.
+    sample : int, optional
+        Keep so many images of each split, drawn at random with each class in its share.
     holdout : float, optional
         Make this share of each class the test split.
     flip : bool
@@ -81,7 +96,7 @@ def load_images(
     layout : str, optional
         An array's axis order where it is unclear, from the letters n, h, w and c.
     path_column, label_column, target_column, split_column, group_column : str, optional
-        A manifest's own names for its columns.
+        A manifest's or label table's own names for its columns.
     output : path
         The maps to write.
     threads : int, optional
@@ -98,27 +113,19 @@ def load_images(
     >>> cnnpipe.load_images(images, labels=["cat", "dog"] * 20, holdout=0.2, output="pets.zarr")
     PosixPath('pets.zarr')
     """
-    settings = LoadingSettings.of(locals())
+    settings, options = LoadingSettings.of(locals()), selection.reading_options(locals(), wants_labels=True)
     table, held_labels = table_or_array(labels)
     sources = sources_by_split({"": source, "train": train, "test": test, "unlabeled": unlabeled}, held_labels)
     require_sane_size("--size", settings.size or (1, 1))
     holdout, seed = None if holdout is None else as_amount(holdout, "holdout", below=1), as_count(seed, "seed", 0)
-    options = selection.reading_options(
-        layout,
-        wants_labels=True,
-        path=path_column,
-        label=label_column,
-        target=target_column,
-        split=split_column,
-        group=group_column,
-    )
     files = [*paths_among(list(sources.values())), *([Path(table)] if table else [])]
     draft = Draft(output, "load-images", source_files=files)
 
     entries = selection.gather(sources, options)
-    entries = entries if table is None else relabelled_entries(entries, Path(table))
+    entries = entries if table is None else relabelled_entries(entries, Path(table), options)
     entries = entries if classes is None else selection.keep_classes(entries, classes)
     entries = entries if limit is None else selection.keep_first(entries, as_count(limit, "limit"))
+    entries = entries if sample is None else selection.keep_sample(entries, as_count(sample, "sample"), seed)
     if holdout and any(entry.split == "test" for entry in entries):
         raise CnnpipeError("the sources already have test images; drop --holdout, or load only the training images")
 

@@ -11,12 +11,13 @@ from cnnpipe.core.regions import Array, spans
 from cnnpipe.core.values import PathLike
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.labels.tables import safe_id, safe_text
+from cnnpipe.pipeline import selection
 from cnnpipe.pipeline.arguments import public
 from cnnpipe.pipeline.checks import require_model_fits
 from cnnpipe.pipeline.intake import quiet_decoders
 from cnnpipe.pipeline.replay import Replay
 from cnnpipe.pipeline.rows import StoredRows
-from cnnpipe.pipeline.selection import list_images, reading_options
+from cnnpipe.pipeline.selection import Globs
 from cnnpipe.pipeline.sources import Images, are_artifacts, as_sources, paths_among
 from cnnpipe.running.threads import limited_threads
 from cnnpipe.store.destination import plain_file
@@ -44,6 +45,8 @@ def predict(
     *,
     model: PathLike = "model.zarr",
     probabilities: bool = False,
+    include: Globs | None = None,
+    exclude: Globs | None = None,
     skip_bad: bool = False,
     any_range: bool = False,
     layout: str | None = None,
@@ -61,6 +64,8 @@ def predict(
         The model to apply.
     probabilities : bool
         Give every class's probability too.
+    include, exclude : str or sequence, optional
+        Keep only the images whose paths match one of these globs, or leave those out.
     skip_bad : bool
         Skip and list the images that cannot be used, instead of stopping.
     any_range : bool
@@ -84,6 +89,7 @@ def predict(
     >>> cnnpipe.predict("test.npz")[0].prediction
     'ant'
     """
+    options = selection.reading_options(locals(), wants_labels=False)
     trained, sources = ModelArtifact(model), as_sources(source)
     linear, files = trained.model, paths_among(sources)
     if probabilities and linear.probabilities(linear.intercept[None]) is None:
@@ -91,12 +97,14 @@ def predict(
         raise CnnpipeError(f"{trained.path} gives no probabilities; {remedy}")
     with limited_threads(threads) as n_threads, quiet_decoders():
         if are_artifacts(sources):
+            selection.require_no_path_options(options, files[0])
             stored = StoredRows(files)
             require_model_fits(trained, stored.inputs)
             ids, batches = stored.columns["id"], _stored_batches(stored)
         else:
-            options = reading_options(layout, wants_labels=False, path=path_column)
-            entries = [entry for source in sources for entry in list_images(source, options)]
+            options.band_count = trained.recipes[0].loading.source_bands
+            entries = [entry for source in sources for entry in selection.list_images(source, options)]
+            selection.say_what_was_passed_over(options)
             ids = np.array([entry.id for entry in entries], object)
             batches = Replay(trained.recipes, len(entries), skip_bad, any_range).rows(entries, n_threads)
             files += [Path(entry.id) for entry in entries if entry.is_file and output is not None]

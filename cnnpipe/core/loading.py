@@ -40,6 +40,13 @@ class Loading:
     full_scale: float  # The stored value that means 1.
     value_range: ValueRange = field(default_factory=ValueRange)
     most_shrink: float = 0.0  # Of any training image. Zero if unknown.
+    bands: tuple[int, ...] = ()  # Those chosen from each source image, counted from 1. Empty for all.
+    band_count: int | None = None  # How many there were to choose from.
+    has_alpha: bool = False  # Whether the sources' fourth band, which could have been infrared, is alpha.
+
+    @property
+    def source_bands(self) -> int:
+        return self.band_count or self.shape[2]
 
     @classmethod
     def start(cls, pixels: Array, name: str, settings: LoadingSettings) -> "Loading":
@@ -66,7 +73,7 @@ class Loading:
         if is_resized and not self.fit:
             raise SettingError(f"{both}; give `size` to bring all the images to one size")
         if not _are_convertible(shape[2], self.shape[2]):
-            raise CnnpipeError(f"{both}; all the images need the same number of channels")
+            raise SettingError(f"{both}; all the images need the same number of channels, or `bands` to choose some")
         if dtype != self.dtype and not (_has_known_scale(dtype) and _has_known_scale(np.dtype(self.dtype))):
             raise CnnpipeError(
                 f"{name} holds {dtype} values and the images before it {self.dtype}; save all in one type"
@@ -106,7 +113,8 @@ class Loading:
         self.value_range.require(magnitudes / self.full_scale, dtypes, names, "the training images")
 
     def describe(self) -> str:
-        return f"{describe(self.shape)} {self.dtype} images" + (f" ({self.fit} to fit)" if self.fit else "")
+        bands = f" of bands {','.join(map(str, self.bands))}" if self.bands else ""
+        return f"{describe(self.shape)} {self.dtype} images{bands}" + (f" ({self.fit} to fit)" if self.fit else "")
 
 
 def _cleaned(pixels: Array, name: str) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 import numpy as np
 
 from cnnpipe.core.regions import Size
-from cnnpipe.core.values import as_amount, as_count, as_size, as_sizes, one_of
+from cnnpipe.core.values import as_amount, as_bands, as_count, as_size, as_sizes, one_of
 from cnnpipe.errors import UsageError
 
 Fit: TypeAlias = Literal["crop", "pad", "stretch"]
@@ -46,8 +46,11 @@ class LoadingSettings(Settings):
     fit: Fit | None = None  # None exactly if there is no size.
     nodata: float | None = None
     any_range: bool = False
+    bands: tuple[int, ...] | None = None  # Counted from 1.
 
     def __post_init__(self) -> None:
+        if self.bands is not None:
+            self._settle(bands=as_bands(self.bands, "bands"))
         if self.size is None and self.fit is not None:
             raise UsageError(f"`fit` {self.fit} says how to bring images to a size; give `size` too")
         if self.size is not None:

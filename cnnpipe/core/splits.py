@@ -52,3 +52,21 @@ def hold_out(classes: Array, groups: Array, fraction: float, seed: int) -> Array
             is_held[members[:n_held]] = True
     held: Array = is_held[groups]
     return held
+
+
+def draw_sample(classes: Array, targets: Array, count: int, seed: int) -> Array:
+    """Which images to keep. Classes keep their shares and each gets one first; any targets keep their spread."""
+    rng = np.random.default_rng(seed)
+    shuffled = rng.permutation(len(classes))
+    if count >= len(classes):
+        return shuffled
+    if not np.isnan(targets).all():
+        by_target = shuffled[np.argsort(targets[shuffled], kind="stable")]
+        return by_target[((np.arange(count) + rng.random()) * len(classes) / count).astype(np.intp)]
+
+    by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
+    sizes = np.bincount(classes)
+    ranks = np.concatenate([np.arange(size) for size in sizes])
+    # An image's turn comes when the sample has reached its place in its class.
+    turns = (ranks + 0.5) / sizes[classes[by_class]] - (ranks == 0)
+    return by_class[np.argsort(turns, kind="stable")[:count]]

@@ -4,7 +4,7 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias, TypeVar
 
 from cnnpipe.errors import UsageError
@@ -12,6 +12,7 @@ from cnnpipe.errors import UsageError
 PathLike: TypeAlias = str | os.PathLike[str]
 SizeLike: TypeAlias = int | str | Sequence[int]
 SizesLike: TypeAlias = SizeLike | Sequence[Sequence[int]]
+BandsLike: TypeAlias = int | str | Sequence[int]
 Choice = TypeVar("Choice")
 
 
@@ -32,6 +33,19 @@ def as_sizes(value: SizesLike, name: str) -> tuple[tuple[int, int], ...]:
     if isinstance(value, Sequence) and value and all(isinstance(item, Sequence) for item in value):
         return tuple(as_size(item, name) for item in value)
     return (as_size(value, name),)  # type: ignore[arg-type]
+
+
+def as_bands(value: BandsLike, name: str) -> tuple[int, ...]:
+    """From 2, "4,3,2", "1-3,8" or (4, 3, 2)."""
+    is_listed = isinstance(value, Iterable) and not isinstance(value, str)
+    text = ",".join(map(str, value)) if is_listed else str(value)  # type: ignore[arg-type]
+    bands: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"([1-9]\d{0,4})(?:-([1-9]\d{0,4}))?", part.strip())
+        if not match or int(match[1]) > int(match[2] or match[1]):
+            raise UsageError(f"`{name}` {text} is not a list of bands counted from 1; write it like 4,3,2 or 1-3,8")
+        bands += range(int(match[1]), int(match[2] or match[1]) + 1)
+    return tuple(bands)
 
 
 def as_part(value: str | Sequence[int]) -> tuple[int, int]:

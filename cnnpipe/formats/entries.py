@@ -12,11 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cnnpipe.core.regions import Array, Shape, describe
-from cnnpipe.errors import BadImageError as BadImageError
-from cnnpipe.errors import CnnpipeError
-from cnnpipe.formats.images.declared import AS_STORED, Choices, Declared
+from cnnpipe.errors import BadImageError, CnnpipeError
+from cnnpipe.formats.images.declared import AS_STORED, Declared
 from cnnpipe.formats.images.stored import StoredImage
-from cnnpipe.formats.labels.spelling import require_distinct_spellings as require_distinct_spellings
 
 MOST_PIXELS = 178_000_000  # Just under Pillow's own limit.
 MOST_VALUES = 2**31
@@ -33,11 +31,6 @@ class Entry(NamedTuple):
 
     def open(self) -> StoredImage:
         return self.reader(self.key)
-
-    def read(self) -> Array:
-        """(row, column, channel), as this image alone would be understood."""
-        image = self.open()
-        return image.shown(Choices(band_count=image.band_count)).pixels
 
     @property
     def is_file(self) -> bool:

@@ -73,6 +73,11 @@ def _require_recipe(maps: MapsArtifact, recipe: Recipe, model: ModelArtifact) ->
             f"{maps.path} does not fit {model.path}: it has [{'; '.join(maps.recipe.describe())}], and the "
             f"model needs [{'; '.join(recipe.describe())}]; {remedy}, or give the raw images"
         )
+    if found.bands != needed.bands:
+        raise CnnpipeError(
+            f"{maps.path} holds {found.describe()}, and {model.path} needs {needed.describe()}; "
+            "load them with the same --bands, or give the raw images"
+        )
     if found.fit not in (None, needed.fit) and needed.fit:
         raise CnnpipeError(
             f"the images of {maps.path} were resized with --fit {found.fit}, and those of "

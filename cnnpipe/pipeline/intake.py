@@ -4,7 +4,7 @@ import contextlib
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +15,11 @@ from cnnpipe.core.ranges import magnitudes_of
 from cnnpipe.core.regions import Array
 from cnnpipe.core.settings import LoadingSettings
 from cnnpipe.errors import BadImageError, CnnpipeError
+from cnnpipe.formats.band_counts import count_bands
 from cnnpipe.formats.entries import Entry
 from cnnpipe.formats.images.declared import Choices
+from cnnpipe.formats.images.stored import Shown, StoredImage
+from cnnpipe.running.progress import log
 
 # What is known of an image once it is read. The magnitudes are as stored, and the type is the image's own.
 FACTS = np.dtype(
@@ -26,6 +29,8 @@ FACTS = np.dtype(
         ("cut", float),
         ("shrink", float),
         ("is_resized", bool),
+        ("n_filled", np.intp),
+        ("has_other_pages", bool),
         ("dtype", "U7"),
         ("magnitudes", float, 2),
     ]
@@ -65,9 +70,14 @@ class Intake:
     def start(cls, entries: Sequence[Entry], settings: LoadingSettings, skip_bad: bool) -> "Intake":
         """Assume that the first image's form holds them all. Starting again is rarer than reading every header."""
         skipped: list[str] = []
+        bands = settings.bands or ()
+        n_bands, has_alpha = count_bands(entries, chooses_bands=bool(bands))
         for entry in entries:
             try:
-                return cls(Loading.start(_pixels(entry, settings.nodata), entry.id, settings), skip_bad, entry.id)
+                pixels = _shown(entry.open(), Choices(bands, n_bands, settings.nodata), has_alpha).pixels
+                loading = Loading.start(pixels, entry.id, settings)
+                loading = replace(loading, bands=bands, band_count=n_bands if bands else None, has_alpha=has_alpha)
+                return cls(loading, skip_bad, entry.id)
             except BadImageError as error:
                 skipped.append(_reason_to_skip(error, skip_bad))
         raise CnnpipeError(f"none of the {len(entries):,} images can be used; {skipped[0]}")
@@ -75,10 +85,13 @@ class Intake:
     def batch(self, entries: Sequence[Entry], span: slice, mirrored: bool = False) -> Batch:
         images, records, skipped = [], [], []
         nodata = None if self.loading.nodata is None else float(self.loading.nodata)
+        choices = Choices(self.loading.bands, self.loading.source_bands, nodata)
         for index in range(span.start, span.stop):
             name = entries[index].id
             try:
-                image = self.loading.prepare(_pixels(entries[index], nodata), name)
+                stored = entries[index].open()
+                shown = _shown(stored, choices, self.loading.has_alpha)
+                image = self.loading.prepare(shown.pixels, name)
             except BadImageError as error:
                 skipped.append(_reason_to_skip(error, self.skip_bad))
                 continue
@@ -90,7 +103,8 @@ class Intake:
             images.append(self.loading.apply(image, name))
             is_resized = image.source_size != self.loading.shape[:2]
             own = image.pixels
-            records.append((index, pixel_hash(own), image.cut, image.shrink, is_resized, own.dtype.name, (0, 0)))
+            remarks = image.cut, image.shrink, is_resized, shown.n_filled, stored.has_other_pages
+            records.append((index, pixel_hash(own), *remarks, own.dtype.name, (0, 0)))
         if not images:
             return Batch(np.empty((0, *self.loading.shape), self.loading.dtype), np.empty(0, FACTS), skipped)
         pixels, facts = np.array(images), np.array(records, FACTS)
@@ -98,9 +112,22 @@ class Intake:
         return Batch(pixels, facts, skipped)
 
 
-def _pixels(entry: Entry, nodata: float | None) -> Array:
-    image = entry.open()
-    return image.shown(Choices(band_count=image.band_count, nodata=nodata)).pixels
+def _shown(image: StoredImage, choices: Choices, has_alpha: bool) -> Shown:
+    """Among images without alpha, infrared that is tagged as alpha stays a band, so that it cannot fade the others."""
+    if image.declared.alpha_is_doubtful and not has_alpha and image.band_count == 4:
+        choices = choices._replace(band_count=4)
+    return image.shown(choices)
+
+
+def say_what_was_changed(facts: Array, entries: Sequence[Entry]) -> None:
+    """`entries` has one for each record of `facts`."""
+    if len(filled := np.flatnonzero(facts["n_filled"])):
+        log.info(
+            f"Filled {facts['n_filled'].sum():,} missing pixels with their band's mean, in {len(filled):,} images "
+            f"such as {entries[filled[0]].id}."
+        )
+    if len(paged := np.flatnonzero(facts["has_other_pages"])):
+        log.info(f"Left out the previews or later frames of {len(paged):,} files, such as {entries[paged[0]].id}.")
 
 
 def _reason_to_skip(error: BadImageError, skip_bad: bool) -> str:

@@ -15,7 +15,7 @@ from cnnpipe.core.recipe import Recipe
 from cnnpipe.core.regions import Array, describe, spans
 from cnnpipe.core.steps.chain import Chain
 from cnnpipe.formats.entries import Entry
-from cnnpipe.pipeline.intake import Batch, Intake
+from cnnpipe.pipeline.intake import FACTS, Batch, Intake, say_what_was_changed
 from cnnpipe.running.progress import log, track
 from cnnpipe.running.threads import map_on_threads
 
@@ -50,12 +50,20 @@ class Replay:
 
     def rows(self, entries: Sequence[Entry], n_threads: int) -> Iterator[Replayed]:
         """A batch at a time."""
-        batches, load = self._batches(entries, n_threads), functools.partial(self._load, entries)
+        batches, facts = self._batches(entries, n_threads), [np.empty(0, FACTS)]
+
+        def load(span: slice) -> dict[Loading, Batch]:
+            loaded = self._load(entries, span)
+            facts.append(next(iter(loaded.values())).facts)
+            return loaded
+
         if all(entry.is_file for entry in entries):
             results = map_on_threads(lambda span: self._compute(load(span)), batches, n_threads)
         else:  # An array is read in order, on this thread.
             results = map_on_threads(self._compute, map(load, batches), n_threads)
-        return track(results, len(batches), "batches")
+        yield from track(results, len(batches), "batches")
+        used = np.sort(np.concatenate(facts), order="index")
+        say_what_was_changed(used, [entries[index] for index in used["index"]])
 
     def facts(self, entries: Sequence[Entry], n_threads: int) -> dict[Loading, Array]:
         """What each loading finds of the entries that can be used, without computing any features."""

@@ -10,6 +10,7 @@ from cnnpipe.core.regions import Array, describe
 from cnnpipe.formats.entries import Reading
 from cnnpipe.pipeline import selection
 from cnnpipe.pipeline.checks import warn_of_shared_groups
+from cnnpipe.pipeline.intake import say_what_was_changed
 from cnnpipe.pipeline.loader import Loaded
 from cnnpipe.running.progress import log
 
@@ -26,8 +27,8 @@ def summarize(loaded: Loaded, options: Reading) -> None:
             f"Cropping cut {np.count_nonzero(cuts):,} images, by {cuts[cuts > 0].mean():.0%} on average and "
             f"{cuts.max():.0%} at most; --fit pad or --fit stretch keeps everything."
         )
-    if options.passed_over:
-        log.info("Passed over: " + ", ".join(f"{n:,} {kind}" for kind, n in options.passed_over.most_common()))
+    say_what_was_changed(loaded.facts, entries)
+    selection.say_what_was_passed_over(options)
     for reason in loaded.skipped:
         log.warning(f"skipped: {reason}")
     if len(blank := np.flatnonzero(loaded.facts["hash"] == FLAT_IMAGE)):
@@ -40,7 +41,12 @@ def warn_about_splits(columns: dict[str, Array]) -> None:
     if not is_test.any():
         remedy = "add --holdout 0.2 or --test SOURCE" if is_train.any() else selection.LABEL_SOURCES
         log.warning(f"there is no test split, which evaluate needs; {remedy}")
-    if is_train.any() and (untrained := set(columns["label"][is_test]) - set(columns["label"][is_train]) - {""}):
-        log.warning(f"only test images have the labels {', '.join(natural_order(untrained))}")
+    trained, tested = set(columns["label"][is_train]) - {""}, set(columns["label"][is_test]) - {""}
+    if len(trained) == 1:
+        log.warning(f"there is one class only, '{min(trained)}', and a model needs two; {selection.LABEL_SOURCES}")
+    if is_train.any() and (untrained := natural_order(tested - trained)):
+        log.warning(f"only test images have the labels {', '.join(untrained)}")
+    if tested and (untested := natural_order(trained - tested)):
+        log.warning(f"no test image has the labels {', '.join(untested)}, so the score will say nothing of them")
     if len(copies := columns["id"][is_test & is_among(hashes, hashes[is_train])]):
         log.warning(f"{len(copies):,} test images, such as {copies[0]}, are copies of training images")

@@ -40,7 +40,7 @@ def read_held(held: HeldArray, options: Reading) -> list[Entry]:
 
 def _read(images: Any, labels: Any, options: Reading) -> list[Entry]:
     """A second variable, even an unused one, makes channels-last the usual order."""
-    second = ("labels", labels) if labels is not None else ("unused", np.empty(()))
+    second = ("labels", labels) if labels is not None else ("unused", np.empty((1, 1)))
     variables = {name: Variable.of(_NAME, name, values) for name, values in (("images", images), second)}
     if not (entries := read_variables(variables, _NAME, options)):
         raise CnnpipeError("the array holds no images")

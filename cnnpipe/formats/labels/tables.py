@@ -37,9 +37,8 @@ def read_table(
     key_names = (renamed["path"],) if "path" in renamed else key_names
     sheet = read_sheet(path, key_names)
     if sheet is None:
-        raise CnnpipeError(
-            f"{path} has no column named {' or '.join(key_names[:2])}; name it so, or give load-images --path-column"
-        )
+        names = " or ".join(key_names[:1] + ("id",) * ("id" in key_names[1:]))
+        raise CnnpipeError(f"{path} has no column named {names}; name it so, or give load-images --path-column")
     lines = [line.number for line in sheet.lines]
     keys = _keys(sheet, key_names)
     if not wants_labels:
