@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from cnnpipe.commands.evaluate import evaluate
     from cnnpipe.commands.export import export
     from cnnpipe.commands.extract import extract
+    from cnnpipe.commands.fit import fit
     from cnnpipe.commands.info import info
     from cnnpipe.commands.learn_features import learn_features
     from cnnpipe.commands.load_features import load_features
@@ -27,6 +28,7 @@ __all__ = [
     "evaluate",
     "export",
     "extract",
+    "fit",
     "info",
     "learn_features",
     "load_features",

@@ -14,7 +14,7 @@ from cnnpipe.cli import main
 from tests.helpers import ROOT, refused, run, shell, start
 
 WORKFLOW = (
-    "load-images load-features learn-features convolve pool extract train evaluate predict export show info verify"
+    "fit load-images load-features learn-features convolve pool extract train evaluate predict export show info verify"
 )
 MAY_IMPORT = {
     "cli": {"running", "core"},

@@ -4,6 +4,7 @@ from cnnpipe.cli import artifacts, maps, models, sources
 from cnnpipe.cli.program import main
 
 for command in (
+    models.fit,
     sources.load_images,
     sources.load_features,
     sources.learn_features,

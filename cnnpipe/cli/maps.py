@@ -37,7 +37,7 @@ _running = together(
     options.threads,
     options.memory,
     options.part,
-    click.option("--scheduler", metavar="ADDRESS", help="Run the blocks on this Dask cluster."),
+    options.scheduler,
     click.option("--dry-run", is_flag=True, help="Report the bytes, files, blocks and memory; write nothing."),
     options.as_json,
 )

@@ -5,12 +5,31 @@ from typing import Any
 
 import click
 
-from cnnpipe.cli import options, reports
+from cnnpipe.cli import options, reports, sources
 from cnnpipe.cli.options import COUNT, PATH, Parsed, choice
 from cnnpipe.cli.program import command, print_path, run
 from cnnpipe.core.values import as_amount
 
+_balance = click.option("--balance", is_flag=True, help="Weight the classes equally.")
 _DECAY = Parsed("auto|FLOAT", lambda value, option: value if value == "auto" else as_amount(value, option, zero=True))
+
+
+@command("photos --holdout 0.2")
+@sources.loading
+@_balance
+@click.option("--stack", type=PATH, metavar="FILE", help="Run this stack file, with no search.")
+@click.option("--work", type=PATH, metavar="DIR", show_default="model.work", help="Where the stages write.")
+@options.output("model.zarr")
+@options.threads
+@options.memory
+@options.scheduler
+def fit(**arguments: Any) -> None:
+    """Go from labelled images to a model.
+
+    It takes the sources and options of load-images, and chooses everything else by validation on the
+    training split. A second run skips what is finished.
+    """
+    print_path(run("fit", arguments))
 
 
 @command("--decay 1e-4 --no-standardize --no-intercept")
@@ -20,7 +39,7 @@ _DECAY = Parsed("auto|FLOAT", lambda value, option: value if value == "auto" els
 @click.option("--intercept/--no-intercept", default=True, help="Fit an unpenalized intercept.")
 @click.option("--max-iter", type=COUNT, default=500, help="The most iterations of a fit.")
 @choice("--loss", "softmax ridge", "What to minimize.", default=None, show_default="softmax; ridge for targets")
-@click.option("--balance", is_flag=True, help="Weight the classes equally.")
+@_balance
 @click.option("--calibrate", is_flag=True, help="Let a ridge classifier give probabilities.")
 @options.labels
 @options.seed

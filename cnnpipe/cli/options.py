@@ -91,6 +91,7 @@ memory = click.option(
 part = click.option(
     "--part", type=Parsed("I/N", lambda value, _: as_part(value)), help="Do this share of the blocks, and exit."
 )
+scheduler = click.option("--scheduler", metavar="ADDRESS", help="Run the blocks on this Dask cluster.")
 seed = click.option("--seed", type=click.IntRange(min=0), default=0, help="Fixes the random choices.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 labels = click.option("--labels", type=PATH, metavar="CSV", help="A table of id and label or target, which overrides.")

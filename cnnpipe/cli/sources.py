@@ -8,29 +8,35 @@ from cnnpipe.cli import options
 from cnnpipe.cli.options import COUNT, FRACTION, NOT_NEGATIVE, PATH, POSITIVE, SIZE, choice
 from cnnpipe.cli.program import command, print_path, run
 
+loading = options.together(
+    options.input_argument("source", required=False),
+    click.option("--train", type=PATH, metavar="SOURCE", help="Training images."),
+    click.option("--test", type=PATH, metavar="SOURCE", help="Test images."),
+    click.option("--unlabeled", type=PATH, metavar="SOURCE", help="Images for learning features only."),
+    options.labels,
+    options.globs,
+    options.from_paths,
+    options.bands,
+    click.option("--size", type=SIZE, help="Bring every image to this size."),
+    choice("--fit", "crop pad stretch", "How --size treats another aspect ratio.", default=None, show_default="crop"),
+    click.option("--classes", metavar="A,B", help="Keep only these classes."),
+    click.option("--limit", type=COUNT, help="Keep only the first so many images of each split."),
+    options.sample,
+    click.option("--holdout", type=FRACTION, help="Make this share of each class the test split."),
+    click.option("--flip", is_flag=True, help="Add a mirrored copy of each training image."),
+    options.seed,
+    click.option(
+        "--nodata", type=float, metavar="VALUE", help="Fill pixels of this value, or nan, with the band's mean."
+    ),
+    options.skip_bad,
+    options.any_range,
+    options.layout,
+    options.together(*map(options.column, ("path", "label", "target", "split", "group"))),
+)
+
 
 @command("photos/ --size 64 --holdout 0.2")
-@options.input_argument("source", required=False)
-@click.option("--train", type=PATH, metavar="SOURCE", help="Training images.")
-@click.option("--test", type=PATH, metavar="SOURCE", help="Test images.")
-@click.option("--unlabeled", type=PATH, metavar="SOURCE", help="Images for learning features only.")
-@options.labels
-@options.globs
-@options.from_paths
-@options.bands
-@click.option("--size", type=SIZE, help="Bring every image to this size.")
-@choice("--fit", "crop pad stretch", "How --size treats another aspect ratio.", default=None, show_default="crop")
-@click.option("--classes", metavar="A,B", help="Keep only these classes.")
-@click.option("--limit", type=COUNT, help="Keep only the first so many images of each split.")
-@options.sample
-@click.option("--holdout", type=FRACTION, help="Make this share of each class the test split.")
-@click.option("--flip", is_flag=True, help="Add a mirrored copy of each training image.")
-@options.seed
-@click.option("--nodata", type=float, metavar="VALUE", help="Fill pixels of this value, or nan, with the band's mean.")
-@options.skip_bad
-@options.any_range
-@options.layout
-@options.together(*map(options.column, ("path", "label", "target", "split", "group")))
+@loading
 @options.output("images.zarr")
 @options.threads
 def load_images(**arguments: Any) -> None:

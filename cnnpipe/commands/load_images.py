@@ -8,13 +8,12 @@ from cnnpipe.core.settings import Fit, LoadingSettings
 from cnnpipe.core.values import BandsLike, PathLike, SizeLike, as_amount, as_count
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.entries import require_sane_size
-from cnnpipe.pipeline import selection
 from cnnpipe.pipeline.arguments import public
 from cnnpipe.pipeline.intake import quiet_decoders
-from cnnpipe.pipeline.label_tables import relabelled_entries
+from cnnpipe.pipeline.listing import list_entries
 from cnnpipe.pipeline.loader import Loader
 from cnnpipe.pipeline.selection import Globs
-from cnnpipe.pipeline.sources import Images, Labels, paths_among, sources_by_split, table_or_array
+from cnnpipe.pipeline.sources import Images, Labels
 from cnnpipe.pipeline.summary import summarize, warn_about_splits
 from cnnpipe.running.threads import limited_threads
 from cnnpipe.store.draft import Draft
@@ -113,19 +112,12 @@ def load_images(
     >>> cnnpipe.load_images(images, labels=["cat", "dog"] * 20, holdout=0.2, output="pets.zarr")
     PosixPath('pets.zarr')
     """
-    settings, options = LoadingSettings.of(locals()), selection.reading_options(locals(), wants_labels=True)
-    table, held_labels = table_or_array(labels)
-    sources = sources_by_split({"": source, "train": train, "test": test, "unlabeled": unlabeled}, held_labels)
+    arguments = locals()
+    settings = LoadingSettings.of(arguments)
     require_sane_size("--size", settings.size or (1, 1))
     holdout, seed = None if holdout is None else as_amount(holdout, "holdout", below=1), as_count(seed, "seed", 0)
-    files = [*paths_among(list(sources.values())), *([Path(table)] if table else [])]
-    draft = Draft(output, "load-images", source_files=files)
-
-    entries = selection.gather(sources, options)
-    entries = entries if table is None else relabelled_entries(entries, Path(table), options)
-    entries = entries if classes is None else selection.keep_classes(entries, classes)
-    entries = entries if limit is None else selection.keep_first(entries, as_count(limit, "limit"))
-    entries = entries if sample is None else selection.keep_sample(entries, as_count(sample, "sample"), seed)
+    listing = list_entries(arguments)
+    entries, draft = listing.entries, Draft(output, "load-images", source_files=listing.files)
     if holdout and any(entry.split == "test" for entry in entries):
         raise CnnpipeError("the sources already have test images; drop --holdout, or load only the training images")
 
@@ -134,6 +126,6 @@ def load_images(
         parameters = {"size": settings.size, "fit": fit or "crop", "holdout": holdout, "seed": seed, "flip": bool(flip)}
         peaks = float(np.median(loaded.columns["peak"])), float(loaded.columns["peak"].max())
         path = publish_maps(draft, loaded.columns, Recipe(loaded.loading), parameters, peaks=peaks)
-    summarize(loaded, options)
+    summarize(loaded, listing.reading)
     warn_about_splits(loaded.columns)
     return path

@@ -42,6 +42,19 @@ def public(function: Callable[Parameters, Result]) -> Callable[Parameters, Resul
     return checked
 
 
+def also_takes(other: Callable[..., Any]) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
+    """Show, and check, a function's **options as the keywords of the function that it hands them to."""
+
+    def decorate(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+        signature = inspect.signature(function)
+        own = {name: value for name, value in signature.parameters.items() if value.kind != value.VAR_KEYWORD}
+        borrowed = [value for name, value in inspect.signature(other).parameters.items() if name not in own]
+        function.__signature__ = signature.replace(parameters=[*own.values(), *borrowed])  # type: ignore[attr-defined]
+        return function
+
+    return decorate
+
+
 def _matches(value: object, annotation: Any) -> bool:
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin in (typing.Union, types.UnionType):

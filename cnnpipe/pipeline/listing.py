@@ -1,0 +1,66 @@
+"""The images that `load-images` would take, listed and not yet read."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cnnpipe.core.hashes import hash_of, hash_of_array
+from cnnpipe.core.values import as_count
+from cnnpipe.formats.arrays.held import HeldArray
+from cnnpipe.formats.entries import Entry, Reading
+from cnnpipe.pipeline import selection
+from cnnpipe.pipeline.label_tables import relabelled_entries
+from cnnpipe.pipeline.sources import Source, paths_among, sources_by_split, table_or_array
+
+
+@dataclass(frozen=True)
+class Listing:
+    entries: list[Entry]
+    reading: Reading
+    sources: list[Source]  # With any label table.
+
+    @property
+    def files(self) -> list[Path]:
+        return paths_among(self.sources)
+
+    def stamp(self) -> str:
+        """It changes whenever an image, a label or a split does. Files count by their size and dates."""
+        rows = [(entry.id, entry.label, entry.split, entry.group, entry.target) for entry in self.entries]
+        statuses = (path.stat() for path in self._image_files() if path.is_file())
+        files = [(status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses]
+        return hash_of([rows, files, [_contents(source) for source in self.sources if isinstance(source, HeldArray)]])
+
+    def _image_files(self) -> Iterator[Path]:
+        yield from (Path(str(entry.key)) for entry in self.entries if entry.is_file)
+        if not all(entry.is_file for entry in self.entries):
+            for path in self.files:
+                is_store = path.is_dir() and any((path / name).exists() for name in ("zarr.json", ".zarray", ".zgroup"))
+                yield from sorted(path.rglob("*") if is_store else path.glob("*")) if path.is_dir() else [path]
+
+
+def _contents(held: HeldArray) -> list[object]:
+    arrays = map(np.asarray, held.images if isinstance(held.images, list | tuple) else [held.images])
+    return [(values.shape, values.dtype.name, hash_of_array(values)) for values in arrays]
+
+
+def list_entries(arguments: Mapping[str, Any]) -> Listing:
+    """`arguments` are those of `load_images`, with its defaults."""
+    table, held_labels = table_or_array(arguments["labels"])
+    given = {"": arguments["source"]} | {split: arguments[split] for split in ("train", "test", "unlabeled")}
+    sources = sources_by_split(given, held_labels)
+    reading = selection.reading_options(arguments, wants_labels=True)
+
+    entries = selection.gather(sources, reading)
+    if table is not None:
+        entries = relabelled_entries(entries, Path(table), reading)
+    if arguments["classes"] is not None:
+        entries = selection.keep_classes(entries, arguments["classes"])
+    if arguments["limit"] is not None:
+        entries = selection.keep_first(entries, as_count(arguments["limit"], "limit"))
+    if arguments["sample"] is not None:
+        seed = as_count(arguments["seed"], "seed", 0)
+        entries = selection.keep_sample(entries, as_count(arguments["sample"], "sample"), seed)
+    return Listing(entries, reading, [*sources.values(), *([Path(table)] if table else [])])

@@ -1,0 +1,1 @@
+"""How `fit` chooses a stack, by validation on the training split alone."""

@@ -1,0 +1,55 @@
+"""Compares sets of features by cross-validated ridge, on a sample of the training images."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cnnpipe.core.linear.search import Trial
+from cnnpipe.core.linear.training import validate_ridge
+from cnnpipe.core.regions import Array
+from cnnpipe.core.splits import number_in_order
+from cnnpipe.errors import CnnpipeError, about
+from cnnpipe.pipeline.rows import StoredRows
+from cnnpipe.running.progress import log
+
+_LEAST_A_CLASS = 8
+
+
+class Judge:
+    def __init__(self, maps: Path, most_images: int, seed: int, balance: bool) -> None:
+        rows = StoredRows([maps])
+        is_training = (rows.columns["split"] == "train") & rows.is_labelled
+        if not is_training.any():
+            raise CnnpipeError(
+                "there are no labelled training images; labels come from class folders, a manifest's label column, "
+                "--labels or --label-from"
+            )
+        self.n_training, self._name = int(is_training.sum()), maps
+        self.score_name = "R²" if rows.is_numeric else "balanced accuracy" if balance else "accuracy"
+        self.is_numeric, self._seed, self._balance = rows.is_numeric, seed, balance
+        truth = rows.columns["target" if rows.is_numeric else "label"][is_training]
+        kept = _sample(np.zeros(len(truth), int) if rows.is_numeric else number_in_order(truth), most_images, seed)
+        self.chosen = np.zeros(len(is_training), bool)
+        self.chosen[np.flatnonzero(is_training)[kept]] = True
+        self._truth, self._groups = truth[kept], rows.columns["group"][is_training][kept]
+
+    def read(self, maps: Sequence[Path]) -> Array:
+        """The sampled images' values, joined, as float32 rows."""
+        return np.concatenate(list(StoredRows(maps).rows(self.chosen)), dtype=np.float32)
+
+    def __call__(self, rows: Array, name: str) -> Trial:
+        with about(self._name):
+            trial = validate_ridge(rows, self._truth, self._groups, balance=self._balance, seed=self._seed)
+        log.info(f"  {name}: {self.score_name} {trial.score:.3f}, loss {trial.loss:.4g}")
+        return trial
+
+
+def _sample(classes: Array, most_images: int, seed: int) -> Array:
+    """Sorted indices. The classes keep their shares, except that none is left with very few; too many lose some."""
+    order = np.random.default_rng(seed).permutation(len(classes))
+    order = order[np.argsort(classes[order], kind="stable")]
+    counts = np.bincount(classes)
+    ranks = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+    turns = np.where(ranks < _LEAST_A_CLASS, 0, ranks / counts[classes[order]])
+    return np.sort(order[np.argsort(turns, kind="stable")[:most_images]])

@@ -1,0 +1,134 @@
+"""The search for a stack on whole images: their size, a symmetry, a pooling, and the depths to join."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from cnnpipe.core.linear.search import Trial
+from cnnpipe.core.regions import Array, Size, describe
+from cnnpipe.core.sizes import fitted
+from cnnpipe.errors import BadImageError
+from cnnpipe.formats.entries import Entry
+from cnnpipe.pipeline.search.judge import Judge
+from cnnpipe.pipeline.search.probe import Probe
+from cnnpipe.pipeline.search.towers import IMAGES, STATISTICS, Choice, Design, design
+from cnnpipe.pipeline.stacks import Stack, Table, needed_for
+from cnnpipe.pipeline.workshop import Workshop
+from cnnpipe.running.progress import log
+from cnnpipe.running.threads import thread_count
+from cnnpipe.store.maps import MapsArtifact
+
+Candidate = TypeVar("Candidate")
+
+_LARGEST_SIDE, _HALVED_FROM = 128, 96
+_IMAGES_MEASURED = 25
+_MOST_PROBED_IMAGES, _MOST_PROBED_VALUES = 800, 2**25
+_MOST_JUDGED_IMAGES = 1000
+_LEAD = 0.01  # The share by which a later candidate must lower the loss: less is mostly noise.
+
+
+class Found(NamedTuple):
+    stack: Stack  # It ends in the model.
+    choice: str  # In words.
+    baseline: float  # The cross-validated score of band statistics alone.
+
+
+def search(workshop: Workshop, entries: Sequence[Entry], size: object, balance: bool) -> Found:
+    """`size` is the user's, if there is one."""
+    images, choice = _choose_form(workshop, entries, size, balance)
+    workshop.run({IMAGES: images})
+    judge = Judge(workshop.path(IMAGES), _MOST_JUDGED_IMAGES, workshop.defaults["seed"], balance)
+    shape = MapsArtifact(workshop.path(IMAGES)).image_shape
+    plan = design(shape, choice, judge.n_training)
+    stack = {IMAGES: images} | plan.stack
+    workshop.run(stack)
+    depth, baseline = workshop.remembered("depth", [stack, balance], lambda: _choose_depth(workshop, plan, judge))
+    joined = [name for name, own_depth in plan.outputs.items() if own_depth <= depth]
+    layers = f"{depth} layer{'s' * (depth > 1)}, {choice.describe()}" if depth else "band statistics alone"
+    model = {"model": model_table(joined, judge.is_numeric, balance)}
+    return Found(needed_for(stack, joined) | model, f"{describe(shape[:2])} images, {layers}", baseline)
+
+
+def model_table(maps: list[str], is_numeric: bool, balance: bool) -> Table:
+    table = {"stage": "train", "maps": maps, "loss": "ridge", "calibrate": not is_numeric, "balance": balance}
+    return {key: value for key, value in table.items() if value}
+
+
+def first_clear_best(candidates: Iterable[Candidate], judge: Callable[[Candidate], Trial]) -> tuple[Candidate, Trial]:
+    """The first candidate whose held-out loss is about as low as any."""
+    trials = [(candidate, judge(candidate)) for candidate in candidates]
+    least = min(trial.loss for _, trial in trials)
+    return next((candidate, trial) for candidate, trial in trials if trial.loss <= (1 + _LEAD) * least)
+
+
+def working_size(entries: Sequence[Entry]) -> Size:
+    """The training images' usual size, or their shape at an area that the stack can afford."""
+    teaching = [entry for entry in entries if entry.split == "train"] or entries
+    sizes = []
+    for entry in teaching[:: math.ceil(len(teaching) / _IMAGES_MEASURED)]:
+        try:
+            sizes.append(entry.open().values.shape[:2])
+        except BadImageError:  # load-images names it, or skips it.
+            continue
+    if not sizes:
+        return _LARGEST_SIDE, _LARGEST_SIDE
+    aspects = [columns / rows for rows, columns in sizes]
+    aspect, area = statistics.median(aspects), statistics.median(map(math.prod, sizes))
+    if len(set(sizes)) == 1 and area <= _LARGEST_SIDE**2:
+        return sizes[0][0], sizes[0][1]
+    if min(aspects) < 1 < max(aspects):  # Portraits among landscapes.
+        aspect = 1
+    rows = max(1, round(math.sqrt(min(area, _LARGEST_SIDE**2) / aspect)))
+    return rows, max(1, round(min(rows * aspect, _LARGEST_SIDE**2)))
+
+
+def _images_table(size: Size | None) -> Table:
+    return {"stage": "load-images"} | ({"size": describe(size)} if size else {})
+
+
+def _choose_form(workshop: Workshop, entries: Sequence[Entry], size: object, balance: bool) -> tuple[Table, Choice]:
+    def choose() -> dict[str, Any]:
+        largest = None if size else working_size(entries)
+        workshop.run({IMAGES: _images_table(largest)})
+        chosen_size, choice = _probe(workshop, largest, balance)
+        return {"images": _images_table(chosen_size), "choice": dataclasses.asdict(choice)}
+
+    chosen = workshop.remembered("form", balance, choose)
+    return chosen["images"], Choice(**chosen["choice"])
+
+
+def _probe(workshop: Workshop, size: Size | None, balance: bool) -> tuple[Size | None, Choice]:
+    """Large images are probed at half their size, and then the winner at both."""
+    path, seed, n_threads = workshop.path(IMAGES), workshop.defaults["seed"], thread_count(workshop.defaults["threads"])
+    shape = MapsArtifact(path).image_shape
+    judge = Judge(path, max(64, min(_MOST_PROBED_IMAGES, _MOST_PROBED_VALUES // math.prod(shape))), seed, balance)
+    sample = judge.read([path]).reshape(-1, *shape)
+    half = (size[0] // 2, size[1] // 2) if size and min(size) > 1 and math.prod(size) >= _HALVED_FROM**2 else None
+    log.info(f"Trying symmetries and poolings on {len(sample):,} training images.")
+
+    def attempt(probe: Probe, choice: Choice, images: Array) -> Trial:
+        return judge(probe.features(choice), f"{describe(images.shape[1:3])}, {choice.describe()}")
+
+    first = np.array([fitted(image, half, "stretch")[0] for image in sample]) if half else sample
+    probe = Probe(first, seed, n_threads)
+    choice, trial = first_clear_best(probe.choices(), lambda choice: attempt(probe, choice, first))
+    if half and (1 + _LEAD) * attempt(Probe(sample, seed, n_threads), choice, sample).loss > trial.loss:
+        return half, choice
+    return size, choice
+
+
+def _choose_depth(workshop: Workshop, plan: Design, judge: Judge) -> tuple[int, float]:
+    """The depth to join up to, and the score of band statistics alone. The deepest wins a close call."""
+    rows = {name: judge.read([workshop.path(name)]) for name in plan.outputs}
+
+    def attempt(depth: int) -> Trial:
+        joined = np.hstack([rows[name] for name, own_depth in plan.outputs.items() if own_depth <= depth])
+        return judge(joined, f"up to layer {depth}" if depth else "band statistics")
+
+    log.info(f"Trying depths on {len(rows[STATISTICS]):,} training images.")
+    trials = {depth: attempt(depth) for depth in sorted(set(plan.outputs.values()))}
+    return first_clear_best(reversed(trials), trials.__getitem__)[0], trials[0].score
