@@ -1,11 +1,11 @@
-# make demo, make test, make stl10, make bench, make lint, make test-slurm.
+# make demo, make test, make stl10, make bench, make lint, make test-slurm, make test-pretrained.
 # Each one creates .venv and installs what it needs. Results go to work/.
 
 PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test test-slurm lint stl10 bench
+.PHONY: demo test test-slurm test-pretrained lint stl10 bench
 
 demo: $(VENV)/.plot $(VENV)/.digits
 	$(MAKE) --no-print-directory -f examples/demo.mk WORK=work/demo
@@ -15,6 +15,9 @@ test: $(VENV)/.test $(VENV)/.digits
 
 test-slurm: $(VENV)/.test
 	tests/slurm/with-cluster.sh $(VENV)/bin/pytest -m slurm
+
+test-pretrained: $(VENV)/.pretrained
+	$(VENV)/bin/pytest -m pretrained tests/test_pretrained.py
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(VENV)/bin/ruff check .
@@ -30,7 +33,7 @@ bench: $(VENV)/.bench
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
-$(addprefix $(VENV)/.,plot test lint bench): $(VENV)/.%: pyproject.toml | $(VENV)/pyvenv.cfg
+$(addprefix $(VENV)/.,plot test pretrained lint bench): $(VENV)/.%: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(VENV)/bin/pip install --quiet --editable '.[$*]'
 	touch $@
 

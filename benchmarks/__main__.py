@@ -5,7 +5,7 @@ import logging
 import sys
 import tempfile
 
-from benchmarks import everyday, learning, mapping
+from benchmarks import everyday, learning, mapping, networks
 from benchmarks.measuring import ROOT, print_header
 
 GROUPS = {
@@ -19,6 +19,9 @@ GROUPS = {
         learning.train_large,
         learning.kmeans,
         learning.autoencoder,
+        networks.network_extract,
+        networks.network_fit,
+        networks.network_stl10,
         everyday.jpegs,
         everyday.start_up,
     )

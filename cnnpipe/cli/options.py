@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import click
 
-from cnnpipe.core.values import as_amount, as_bands, as_part, as_size, as_sizes
+from cnnpipe.core.values import as_amount, as_bands, as_numbers, as_part, as_size, as_sizes
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.running.limits import memory_budget
 
@@ -33,6 +33,8 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
 
 SIZE = Parsed("N|RxC", as_size)
 SIZES = Parsed("N|RxC[,…]", as_sizes)
+BANDS = Parsed("4,3,2", as_bands)
+NUMBERS = Parsed("FLOAT[,…]", as_numbers)
 COUNT = click.IntRange(min=1)
 POSITIVE = Parsed("FLOAT", as_amount)
 NOT_NEGATIVE = Parsed("FLOAT", functools.partial(as_amount, zero=True))
@@ -106,7 +108,7 @@ from_paths = together(
     click.option("--label-from", metavar="REGEX", help="Find each image's label in its path."),
     click.option("--group-from", metavar="REGEX", help="Find each image's group, such as its patient, in its path."),
 )
-bands = click.option("--bands", type=Parsed("4,3,2", as_bands), help="Keep these bands in this order, counted from 1.")
+bands = click.option("--bands", type=BANDS, help="Keep these bands in this order, counted from 1.")
 sample = click.option("--sample", type=COUNT, help="Keep this many images of each split, drawn at random by class.")
 
 

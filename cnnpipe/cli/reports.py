@@ -116,7 +116,7 @@ def _contents(report: Report) -> Iterator[str]:
         yield _field(f"  {name}", f"{_shape(array['shape'])} {array['dtype']} ({', '.join(array['dimensions'])})")
     if report.get("deferred"):
         yield _field("  data", f"{_shape(report['shape'])}, deferred: computed from the input when it is read")
-    for key in ("splits", "classes", "parameters"):
+    for key in ("splits", "classes", "layers", "parameters"):
         if value := report.get(key):
             yield _field(key.title(), _pairs(value) if isinstance(value, dict) else ", ".join(value))
     for recipe in report.get("recipes") or filter(None, [report.get("recipe")]):

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from cnnpipe.cli import options
-from cnnpipe.cli.options import COUNT, FRACTION, NOT_NEGATIVE, PATH, POSITIVE, SIZE, choice
+from cnnpipe.cli.options import BANDS, COUNT, FRACTION, NOT_NEGATIVE, NUMBERS, PATH, POSITIVE, SIZE, choice
 from cnnpipe.cli.program import command, print_path, run
 
 loading = options.together(
@@ -48,16 +48,24 @@ def load_images(**arguments: Any) -> None:
     print_path(run("load_images", arguments))
 
 
-@command("STL10Features.mat")
+@command("hf:facebook/dinov2-small --size 140")
 @options.input_argument("source")
 @click.option("--patch", type=SIZE, help="The patch size, where the file does not settle it.")
 @choice("--order", "column-major row-major", "How optTheta was flattened, where it does not show.", default=None)
+@click.option("--layer", multiple=True, metavar="NAME", help="Network: a layer to keep. Repeat it for several.")
+@click.option("--size", type=SIZE, show_default="each image's own", help="Network: resize its input to this.")
+@choice("--precision", "float32 int8", "Network: int8 nearly halves a transformer's time.")
+@options.input_option("--images", "Network: fit its bands and their stretch to these training images.")
+@click.option("--bands", type=BANDS, help="Network: the bands that it sees, counted from 1.")
+@click.option("--mean", type=NUMBERS, help="Network: what to subtract from pixels in 0..1.")
+@click.option("--deviation", type=NUMBERS, help="Network: what to divide them by then.")
 @options.output("features.zarr")
 @options.threads
 def load_features(**arguments: Any) -> None:
     """Read features that were learned elsewhere.
 
-    SOURCE is a .mat or .npz file, or a folder of .npy files, with optTheta, ZCAWhite and meanPatch,
+    SOURCE is a pretrained network: hf:OWNER/MODEL, a model's folder, or a .safetensors or .onnx file.
+    Or it is a .mat or .npz file, or a folder of .npy files, with optTheta, ZCAWhite and meanPatch,
     or with W and b.
     """
     print_path(run("load_features", arguments))

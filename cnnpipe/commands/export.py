@@ -9,6 +9,7 @@ import numpy as np
 from cnnpipe.core.linear.metrics import class_numbers, natural_order
 from cnnpipe.core.maps import value_names
 from cnnpipe.core.regions import whole
+from cnnpipe.core.steps.network import Network
 from cnnpipe.core.values import PathLike
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.labels.tables import safe_id, safe_text
@@ -46,7 +47,7 @@ def export(artifact: PathLike, *, output: PathLike) -> Path:
     PosixPath('features.csv')
     """
     opened, path = Artifact.as_input(artifact), Path(output)
-    writers = _WRITERS[opened.kind]
+    writers = _WRITERS["network" if "layers" in opened.attributes else opened.kind]
     if (suffix := path.suffix.lower()) not in writers:
         raise CnnpipeError(f"{opened.path} ({opened.kind}) can be exported as {' or '.join(writers)}, not as {path}")
     chunkings = opened.chunkings | ({"data": MapsArtifact(artifact).chunking} if opened.kind == "maps" else {})
@@ -57,7 +58,7 @@ def export(artifact: PathLike, *, output: PathLike) -> Path:
             "export .npy, or load fewer images with --limit"
         )
     stored_bytes = sum(chunking.n_bytes for chunking in chunkings.values())
-    n_bytes = {".csv": _CSV_BYTES_A_VALUE * n_values, ".mat": 8 * n_values, ".npy": stored_bytes}[suffix]
+    n_bytes = {".csv": _CSV_BYTES_A_VALUE * n_values, ".mat": 8 * n_values}.get(suffix, stored_bytes)
     with plain_file(path, [opened.path], n_bytes) as temporary:
         writers[suffix](opened.path, temporary)
         opened.require_unchanged()
@@ -132,6 +133,12 @@ def _features_mat(path: Path, file: Path) -> None:
     _save_mat(file, matlab_variables(features))
 
 
+def _network_onnx(path: Path, file: Path) -> None:
+    network = FeaturesArtifact(path).step
+    assert isinstance(network, Network)
+    file.write_bytes(network.graph.read())
+
+
 def _array_npy(name: str) -> Callable[[Path, Path], None]:
     def write(path: Path, file: Path) -> None:
         with file.open("wb") as opened:
@@ -161,6 +168,7 @@ def _evaluation_csv(path: Path, file: Path) -> None:
 _WRITERS: dict[str, dict[str, Callable[[Path, Path], None]]] = {
     "maps": {".csv": _maps_csv, ".npy": _maps_npy, ".mat": _maps_mat},
     "features": {".mat": _features_mat, ".npy": _array_npy("filters")},
+    "network": {".onnx": _network_onnx},
     "model": {".mat": _model_mat, ".npy": _array_npy("weights")},
     "evaluation": {".csv": _evaluation_csv},
 }

@@ -8,6 +8,7 @@ from cnnpipe.pipeline.arguments import public
 from cnnpipe.store import folders
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.draft import JOB_FILE
+from cnnpipe.store.features import FeaturesArtifact
 from cnnpipe.store.maps import MapsArtifact
 from cnnpipe.store.models import ModelArtifact
 from cnnpipe.store.resumable import WorkFolder
@@ -48,6 +49,8 @@ def info(artifact: PathLike) -> dict[str, Any]:
     described |= {key: value for key, value in opened.attributes.items() if key not in _INTERNAL}
     if opened.kind == "maps":
         described |= _describe_maps(MapsArtifact(path))
+    elif "step" in opened.attributes:
+        described["recipe"] = [FeaturesArtifact(path).step.describe()]
     elif opened.kind == "model":
         described["recipes"] = [recipe.describe() for recipe in ModelArtifact(path).recipes]
     described["arrays"] = {

@@ -6,12 +6,14 @@ import numpy as np
 from PIL import Image
 
 from cnnpipe.core.regions import Array, ceil_div, overlap, whole
+from cnnpipe.core.steps.network import Network
 from cnnpipe.core.values import PathLike
-from cnnpipe.errors import CnnpipeError
+from cnnpipe.errors import CnnpipeError, missing_extra
 from cnnpipe.pipeline.arguments import public
 from cnnpipe.plots import charts, sheets
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.destination import plain_file
+from cnnpipe.store.features import FeaturesArtifact
 from cnnpipe.store.maps import MapsArtifact
 from cnnpipe.store.models import input_role
 
@@ -56,7 +58,7 @@ def show(artifact: PathLike, *, output: PathLike, image: int = 0) -> Path:
 def _draw(opened: Artifact, image: int) -> Image.Image:
     match opened.kind:
         case "features":
-            return sheets.filter_grid(opened["filters"][:_MOST_FILTERS])
+            return sheets.filter_grid(_filters(FeaturesArtifact(opened.path))[:_MOST_FILTERS])
         case "maps":
             maps = MapsArtifact(opened.path)
             return _responses(maps, image) if maps.recipe.steps else _contact_sheet(maps)
@@ -64,6 +66,18 @@ def _draw(opened: Artifact, image: int) -> Image.Image:
             attributes = opened.attributes
             return charts.training_curves(attributes["training"], attributes["parameters"]["decay"], opened["weights"])
     return _evaluation(opened)
+
+
+def _filters(features: FeaturesArtifact) -> Array:
+    if not isinstance(features.step, Network):
+        return features["filters"]
+    try:
+        from cnnpipe.formats.weights.graph import first_filters
+    except ImportError as error:
+        raise missing_extra("networks", "A picture of a network") from error
+    if (filters := first_filters(features.step.graph.read())) is None:
+        raise CnnpipeError(f"the network in {features.path} has no filters to draw; convolve, and show its maps")
+    return filters
 
 
 def _preview(maps: MapsArtifact, index: int, n_channels: int) -> Array:

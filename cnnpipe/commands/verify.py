@@ -14,6 +14,7 @@ from cnnpipe.running.progress import log, track
 from cnnpipe.running.threads import limited_threads, map_on_threads
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.features import FeaturesArtifact
+from cnnpipe.store.large_weights import WeightsGoneError
 from cnnpipe.store.maps import MapsArtifact
 
 # Of a value's size, or of 1 if that is more.
@@ -52,7 +53,11 @@ def verify(artifact: PathLike, *, samples: int = 1000, seed: int = 0, threads: i
     with limited_threads(threads) as n_threads:
         report = {"path": str(opened.path), "chunks": _check_chunks(opened, n_threads), "values": 0}
         if opened.kind == "maps" and opened.attributes["inputs"]:
-            report |= _check_values(MapsArtifact(artifact), samples, rng)
+            try:
+                report |= _check_values(MapsArtifact(artifact), samples, rng)
+            except WeightsGoneError as error:
+                log.warning(f"only the chunks were checked, since {error}")
+                report["inputs_gone"] = True
     return report
 
 
@@ -82,7 +87,7 @@ def _check_values(maps: MapsArtifact, n_samples: int, rng: np.random.Generator) 
         return {"inputs_gone": True}
     steps = _with_unfolded_features(maps, source.steps_towards(maps.recipe))
     points = choose_points(maps.chunking.shape, steps, source.image_shape, n_samples, rng)
-    tolerance, largest = _tolerance(maps, source), 0.0
+    tolerance, largest = max(_tolerance(maps, source), *(step.tolerance for step in steps)), 0.0
     for worst in track(compare(maps.data, steps, source.data, points), len(points), "cells"):
         if not worst.error <= tolerance / steps[-1].power:
             raise CnnpipeError(

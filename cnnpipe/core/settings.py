@@ -8,12 +8,13 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 import numpy as np
 
 from cnnpipe.core.regions import Size
-from cnnpipe.core.values import as_amount, as_bands, as_count, as_size, as_sizes, one_of
+from cnnpipe.core.values import as_amount, as_bands, as_count, as_numbers, as_size, as_sizes, one_of
 from cnnpipe.errors import UsageError
 
 Fit: TypeAlias = Literal["crop", "pad", "stretch"]
 Padding: TypeAlias = Literal["valid", "same", "full"]
 Symmetry: TypeAlias = Literal["none", "mirror", "all"]
+Precision: TypeAlias = Literal["float32", "int8"]
 Method: TypeAlias = Literal["autoencoder", "kmeans", "patches", "random"]
 DType: TypeAlias = str | type | np.dtype[Any]
 
@@ -108,6 +109,28 @@ class LearningSettings(Settings):
             alpha=as_amount(self.alpha, "alpha", zero=True) * is_threshold,
             variance_floor=as_amount(self.variance_floor, "variance_floor") if self.normalize else None,
             normalize=bool(self.normalize),
+        )
+
+
+@dataclass(frozen=True)
+class NetworkSettings(Settings):
+    """What is left empty is the network's own, or is fitted."""
+
+    layer: tuple[str, ...] = ()
+    size: Size | None = None
+    precision: Precision = "float32"
+    bands: tuple[int, ...] | None = None  # Counted from 1.
+    mean: tuple[float, ...] = ()
+    deviation: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        self._settle(
+            layer=tuple(dict.fromkeys(self.layer.split(",") if isinstance(self.layer, str) else self.layer or ())),
+            size=None if self.size is None else as_size(self.size, "size"),
+            precision=one_of(self.precision, get_args(Precision), "precision"),
+            bands=None if self.bands is None else as_bands(self.bands, "bands"),
+            mean=as_numbers(self.mean, "mean"),
+            deviation=tuple(as_amount(value, "deviation") for value in as_numbers(self.deviation, "deviation")),
         )
 
 

@@ -13,6 +13,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 SizeLike: TypeAlias = int | str | Sequence[int]
 SizesLike: TypeAlias = SizeLike | Sequence[Sequence[int]]
 BandsLike: TypeAlias = int | str | Sequence[int]
+NumbersLike: TypeAlias = float | str | Sequence[float]
 Choice = TypeVar("Choice")
 
 
@@ -73,6 +74,18 @@ def as_amount(value: float | str, name: str, *, zero: bool = False, below: float
         bounds = ("at least 0" if zero else "above 0") + (f" and below {below:g}" if below < math.inf else "")
         raise UsageError(f"`{name}` must be a number {bounds}, not {value}")
     return number
+
+
+def as_numbers(value: NumbersLike | None, name: str) -> tuple[float, ...]:
+    """Finite numbers, from 0.5, "0.5,0.4" or (0.5, 0.4)."""
+    items = value.split(",") if isinstance(value, str) else [value] if isinstance(value, numbers.Real) else value
+    try:
+        found = tuple(map(float, () if items is None else items))  # type: ignore[arg-type]
+    except ValueError:
+        found = (math.nan,)
+    if not all(map(math.isfinite, found)):
+        raise UsageError(f"`{name}` must be numbers with commas between them, not {value}")
+    return found
 
 
 def one_of(value: Choice, choices: Sequence[object], name: str) -> Choice:

@@ -80,7 +80,7 @@ class MapsJob(Job):
         recipe = self.maps.recipe
         if self.features is not None and self.convolution:
             require_features_fit(self.features, self.maps)
-            recipe = recipe.convolved(self.features.step, self.convolution)
+            recipe = recipe.convolved(self.maps.fitted(self.features.step), self.convolution)
         if not self.pooling:
             return recipe
         if self.pooling.symmetry != "none" and self.maps.stored.recipe.steps:

@@ -14,6 +14,7 @@ from cnnpipe.core.steps.step import Step
 from cnnpipe.errors import about
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.draft import Draft
+from cnnpipe.store.large_weights import ArrayReader
 from cnnpipe.store.recipes import put_arrays, read_value_range
 from cnnpipe.store.steps import Arrays, bank_arrays, decode_step, encode_step, read_bank
 
@@ -35,7 +36,7 @@ class FeaturesArtifact(Artifact):
         if "filters" in self:
             return Convolution(read_bank(self.attributes, self.__getitem__))
         with about(self.path):
-            return decode_step(self.attributes["step"], self.__getitem__)
+            return decode_step(self.attributes["step"], ArrayReader(self))
 
     @property
     def value_range(self) -> ValueRange:

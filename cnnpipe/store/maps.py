@@ -15,7 +15,7 @@ from cnnpipe.core.recipe import Recipe
 from cnnpipe.core.regions import Array, Region, Shape, spans, whole
 from cnnpipe.core.steps.chain import Chain
 from cnnpipe.core.steps.step import Step, Task
-from cnnpipe.errors import CnnpipeError
+from cnnpipe.errors import CnnpipeError, about
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.chunks import Chunking
 from cnnpipe.store.draft import Draft
@@ -74,6 +74,13 @@ class MapsArtifact(Artifact):
     def recipe(self) -> Recipe:
         return read_recipe(self, self.attributes["recipe"])
 
+    def fitted(self, features: Step) -> Step:
+        """The features, with whatever they leave open settled on the training images, or else the unlabeled ones."""
+        splits = self["split"]
+        training = np.flatnonzero(splits == ("train" if "train" in splits else "unlabeled"))
+        with about(self.path):
+            return features.fitted(self.data, training, self.chunking.dtype)
+
     def columns(self) -> dict[str, Array]:
         return {name: self[name] for name in COLUMNS if name in self}
 
@@ -117,5 +124,5 @@ def publish_maps(
     """Publish a draft whose `data` is registered, or is described by the attribute `deferred`."""
     for name, values in columns.items():
         draft.put(name, values, "image")
-    stored = write_recipe(draft, recipe)
+    stored = write_recipe(draft, recipe, self_contained=False)
     return draft.publish("maps", parameters, recipe_hash=recipe_hash(recipe), recipe=stored, **attributes)

@@ -72,7 +72,7 @@ def _output(maps: Maps, layer: Layer) -> Maps:
     def read(region: Region) -> Array:
         return layer.compute(maps, (*region[:3], slice(0, layer.output_shape[2])))[..., region[3]]
 
-    return maps.derive(layer.steps, Maps((maps.shape[0], *layer.output_shape), read))
+    return maps.derive(layer.steps, Maps((maps.shape[0], *layer.output_shape), read, chunks=layer.chunks))
 
 
 def reference_maps(steps: Sequence[Step], maps: Maps) -> Maps:

@@ -76,6 +76,10 @@ class Invariance(Step):
     def layer(self, task: Task, absorbed: Step | None = None) -> Layer:
         return _InvarianceLayer(self, task)
 
+    @property
+    def tolerance(self) -> float:  # type: ignore[override]
+        return max(step.tolerance for step in self.steps)
+
     def digests(self) -> Iterator[str]:
         return (digest for step in self.steps for digest in step.digests())
 

@@ -38,6 +38,7 @@ class Step(ABC):
     """
 
     power: float = 1.0  # What its last act raises each value's magnitude to.
+    tolerance: float = 0.0  # How far its layer may be from its reference, if that is more than its dtype allows.
 
     @abstractmethod
     def output_shape(self, input_shape: Shape) -> Shape:
@@ -64,6 +65,10 @@ class Step(ABC):
     def require_channels(self, n_channels: int) -> None:  # noqa: B027 (most steps take any)
         """Raises CnnpipeError if these features are for other maps."""
 
+    def fitted(self, images: Maps, training: Array, dtype: str) -> "Step":
+        """These features, with what they leave open settled on some `images`: those whose indices are `training`."""
+        return self
+
     def placed(self, padding: Padding, stride: Size) -> "Step":
         """These features, applied with that padding and stride."""
         if (padding, stride) != ("valid", (1, 1)):
@@ -79,6 +84,7 @@ class Layer:
     """Steps made ready for one task. Threads may share it. This one runs a step's reference."""
 
     library_bytes = 0  # What the library that it computes with takes, once in a process.
+    chunks: Shape | None = None  # The least regions of its output that are worth computing.
 
     def __init__(self, steps: tuple[Step, ...], task: Task) -> None:
         self.steps, self.task = steps, task

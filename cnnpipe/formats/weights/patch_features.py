@@ -41,9 +41,7 @@ def matlab_positions(patch_shape: tuple[int, int, int]) -> Array:
 
 def read_features(path: Path, patch: Size | None, order: Order | None) -> Features:
     if not path.exists():
-        raise CnnpipeError(f"{path} does not exist; check the path")
-    if path.is_file() and path.suffix.lower() not in (".mat", ".npz"):
-        raise CnnpipeError(f"{path} is of no known kind; give a .mat or .npz file, or a folder of .npy files")
+        raise CnnpipeError(f"{path} does not exist; check the path. A model on the Hub is hf:OWNER/MODEL")
     variables: dict[str, Variable] = {}
     for file in sorted(path.glob("[!.]*.npy")) if path.is_dir() else [path]:
         variables |= open_variables(file)

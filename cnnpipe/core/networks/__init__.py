@@ -1,0 +1,1 @@
+"""What the network step is made of: a graph, and its view of an image."""

@@ -1,0 +1,39 @@
+"""Opens pretrained networks for commands, which must import without the `networks` extra."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cnnpipe.core.settings import NetworkSettings
+from cnnpipe.core.steps.network import Network
+from cnnpipe.core.values import PathLike
+from cnnpipe.errors import about, missing_extra
+
+if TYPE_CHECKING:
+    from cnnpipe.formats.weights.graph import Architecture
+
+_PATCH_SUFFIXES = ".mat", ".npz"
+
+
+def is_network(source: PathLike) -> bool:
+    """Anything there is but the files of patch features, so that a network in another format gets advice."""
+    path = Path(source)
+    if path.is_dir():
+        return not any(path.glob("[!.]*.npy"))
+    return str(source).startswith("hf:") or (path.exists() and path.suffix.lower() not in _PATCH_SUFFIXES)
+
+
+class PretrainedNetwork:
+    """A model that has been read, from which steps with any of its layers can be made."""
+
+    def __init__(self, source: PathLike) -> None:
+        try:
+            from cnnpipe.formats.weights import model_folders, networks
+        except ImportError as error:
+            raise missing_extra("networks", f"Reading {source} as a pretrained network") from error
+        self._source, self._make = source, networks.make_network
+        self._pretrained = model_folders.read_pretrained(str(source))
+        self.architecture: Architecture = self._pretrained.architecture
+
+    def step(self, settings: NetworkSettings) -> Network:
+        with about(self._source):
+            return self._make(self._pretrained, settings)
