@@ -258,3 +258,20 @@ def test_a_sixteen_bit_pngs_transparent_colour(colour_type, n_channels):
     framed = [struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks]
     Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
     np.testing.assert_array_equal(loaded("a.png")[0], np.where(HOLE, 65535, values))
+
+
+def test_what_arrays_in_memory_declare():
+    missing = np.broadcast_to(HOLE & [True, False, True], PICTURE.shape)
+    masked = np.ma.array(PICTURE, mask=missing)
+    for source in (masked[None], [masked]):
+        np.testing.assert_array_equal(loaded(source)[0], filled(PICTURE, missing))
+    named = xarray.DataArray(np.moveaxis(PICTURE, 2, 0), dims=("band", "y", "x"))
+    np.testing.assert_array_equal(loaded(named), PICTURE[None])
+
+
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_an_avif_is_turned_upright(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    save_picture("a.avif", PICTURE, exif=exif, quality=100, subsampling="4:4:4")
+    assert np.abs(loaded("a.avif")[0] - np.rot90(PICTURE.astype(int), {3: 2, 6: -1}[orientation])).mean() < 2

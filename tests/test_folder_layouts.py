@@ -41,6 +41,7 @@ LAYOUTS = {
     "classes first": {"x/train": "train x", "x/test": "test x", "y/train": "train y", "y/test": "test y"},
     "one class to test": {"train/x/1": "train x", "train/y/1": "train y", "test/x/1": "test x", "test/x/2": "test x"},
     "vehicles": {"bullet_train": "train bullet_train", "test_tube": "train test_tube", "valid": "train valid"},
+    "unlabeled among classes": {"x": "train x", "pred": "train pred", "unlabeled_images": "unlabeled"},
     "experiments": {"test1": "train test1", "test2": "train test2"},
     "years": {"cat/2020": "train cat", "cat/2021": "train cat", "dog/2020": "train dog", "dog/2021": "train dog"},
     "a vehicle below a class": {"land/train": "train land", "land/bus": "train land", "sea/ship": "train sea"},
@@ -61,6 +62,8 @@ def test_a_layout_means_what_a_person_would_take_it_to(layout):
     [
         ("pets/train/cat pets/test/cat birds/train/owl birds/test/owl", "a/birds is a data set of its own"),
         ("x/y/train/cat x/y/val/cat z/cat", "a/x/y is a data set of its own"),
+        ("x/train/images x/test/images y/train/images", "a/x is a data set of its own"),
+        ("x/train/cat y/train/owl", "a/x is a data set of its own"),
         ("rose tulip flowers/rose flowers/tulip", "a/flowers holds the same class folders"),
         ("train test extra", "extra/ beside test/"),
     ],
@@ -162,3 +165,10 @@ def test_too_few_classes_are_reported(caplog):
     assert "one class only" not in caplog.text
     meanings(classes="x")
     assert "one class only, 'x'" in caplog.text
+
+
+def test_classes_that_may_lie_a_level_deeper(caplog):
+    save_all(f"{site}/{label}/1.png" for site in ("north", "south") for label in "xy")
+    assert set(meanings().values()) == {"train north", "train south"}
+    pattern = caplog.text.split("--label-from '")[1].split("'")[0]
+    assert set(meanings(label_from=pattern).values()) == {"train x", "train y"}

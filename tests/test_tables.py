@@ -120,6 +120,11 @@ def test_labels_as_programs_write_them(cells, labels):
     assert column(load("".join(["path,label\n", *rows])), "label") == labels
 
 
+def test_one_hot_columns_as_roboflow_writes_them():
+    assert column(load("path, Cat, Dog\nimg/a.png, 0, 1\nimg/b.png, 1.0, 0.0\n"), "label") == ["Dog", "Cat"]
+    assert column(load("path,blurred,dark\nimg/a.png,0,1\nimg/b.png,1,1\n"), "label") == ["", ""]
+
+
 def test_other_column_names_and_decimal_commas():
     images = load("file;t/ha\nimg/a.png;1,5\nimg/b.png;-2\n", path_column="File", target_column="t/ha")
     assert column(images, "target") == [1.5, -2]

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import logging
 import os
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -15,6 +16,8 @@ from cnnpipe.formats.images.stored import StoredImage
 from cnnpipe.formats.labels.spelling import SPLIT_NAMES, is_generic, parse_name
 from cnnpipe.formats.listings import OME_ZARR, Folder, list_folder
 from cnnpipe.formats.masks_beside import remove_masks
+
+log = logging.getLogger("cnnpipe")
 
 
 def file_entry(path: str, options: Reading, label: str = "", split: str = "") -> Entry:
@@ -67,6 +70,8 @@ class _Meanings:
         """Each folder from this one down, with its split and its label."""
         yield folder, split, label
         splits = {} if split else self._splits_within(folder, is_class=bool(label))
+        if not label and not splits and self._gives_labels:
+            _remark_on_shared_subfolders(folder)
         # Training comes first, so that its classes are known in the other splits.
         for child in sorted(folder.children, key=lambda child: splits.get(child.name) != "train"):
             if child.name in splits:
@@ -90,25 +95,25 @@ class _Meanings:
     def _splits_within(self, folder: Folder, is_class: bool) -> dict[str, str]:
         """By the name of the child. Among class folders, "train" is a vehicle and "valid" a verdict."""
         splits = _named_splits(folder)
-        has_several = "train" in splits.values() and not {"test", "val"}.isdisjoint(splits.values())
-        with_classes = {splits[child.name] for child in folder.children if child.name in splits and _has_classes(child)}
+        if not splits:
+            return {}
+        others = [child.name for child in folder.children if child.name not in splits]
+        training = [child for child in folder.children if splits.get(child.name) == "train"]
+        has_several = bool(training) and not {"test", "val"}.isdisjoint(splits.values())
         if is_class:
-            if has_several and with_classes and self._gives_labels:
+            if (has_several or not others) and any(child.children for child in training) and self._gives_labels:
                 raise CnnpipeError(
-                    f"{folder.path} is a data set of its own, with splits and classes, and other folders lie beside "
-                    "it; give one data set as the source, or say where the labels are with --label-from"
+                    f"{folder.path} is a data set of its own, with splits, and other folders lie beside it; "
+                    "give one data set as the source, or say where the labels are with --label-from"
                 )
             return splits if has_several else {}
 
-        others = [child.name for child in folder.children if child.name not in splits]
-        if others and (has_several or "train" in with_classes) and self._gives_splits:
+        if others and (has_several or any(map(_has_classes, training))) and self._gives_splits:
             raise CnnpipeError(
                 f"{folder.path} holds {others[0]}/ beside {min(splits)}/, and it is unclear which split that is; "
                 "leave it out with --exclude, or give the folders as --train and --test"
             )
-        if others:
-            return {name: "unlabeled" for name in splits if SPLIT_NAMES.get(name.casefold()) == "unlabeled"}
-        return splits
+        return {name: split for name, split in splits.items() if not others or "unlabel" in name.casefold()}
 
     def _require_no_copy(self, child: Folder, parent: Folder) -> None:
         """Archives often hold their data set twice, once more inside itself."""
@@ -120,6 +125,18 @@ class _Meanings:
                 f"{child.path} holds the same class folders as {parent.path}, so it is no class; "
                 "give it as the source, or leave it out with --exclude"
             )
+
+
+def _remark_on_shared_subfolders(folder: Folder) -> None:
+    """site1/cat beside site2/cat has the same form as cat/2024 beside dog/2024."""
+    if len(folder.children) < 2 or len(folder.children[0].children) < 2 or _named_splits(folder.children[0]):
+        return
+    first, *others = ([inner.name for inner in child.children] for child in folder.children)
+    if all(names == first for names in others):
+        log.warning(
+            f"the classes are the folders of {folder.path}, and each holds {first[0]}/ and {first[1]}/; "
+            "if those are the classes, give --label-from '([^/]+)/[^/]+$'"
+        )
 
 
 def _label_of(folder: Folder) -> str:
@@ -141,7 +158,7 @@ def _named_splits(folder: Folder) -> dict[str, str]:
     splits = {}
     for text, name in names.items():
         has_partner = len(splits_by_words[name.words] - {""}) > 1
-        stands_alone = not name.words and counts[name] == 1
+        stands_alone = not name.words and (counts[name] == 1 or "unlabel" in text.casefold())
         if name.split and (has_partner or stands_alone or text.casefold() in SPLIT_NAMES):
             splits[text] = name.split
     return splits

@@ -33,7 +33,8 @@ def read_source(path: Path, options: Reading) -> list[Entry]:
     if not entries and options.passed_over["excluded"]:
         raise CnnpipeError(f"--include and --exclude leave none of the images of {path}; mend the globs")
     if not entries:
-        raise CnnpipeError(f"{path} holds no images; cnnpipe reads {_KINDS}")
+        others = "".join(f", only {count:,} {kind}" for kind, count in options.passed_over.most_common(1))
+        raise CnnpipeError(f"{path} holds no images{others}; cnnpipe reads {_KINDS}")
     return entries
 
 

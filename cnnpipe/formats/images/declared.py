@@ -47,11 +47,11 @@ class Declared:
         return set(self.scale) != {1} or any(self.offset)
 
     def decode(self, stored: Array, choices: Choices, is_valid: Array | None = None) -> Decoded:
-        """The chosen bands' values, and which are missing. `is_valid` is the file's mask, (row, column)."""
+        """The chosen bands' values, and which are missing. `is_valid` is the file's mask: (row, column[, band])."""
         values, alpha = stored, None
         if self._has_alpha(stored.shape[2], choices):
             values, alpha = stored[..., :-1], self._at_full_range(stored[..., -1:])
-        holes = [] if is_valid is None else [is_valid[..., None] == 0]
+        holes = [] if is_valid is None else [np.atleast_3d(is_valid) == 0]
         holes += [self._is_marked(values, marker) for marker in self.markers]
         if self.markers and values.dtype.kind == "f":
             holes.append(np.isnan(values))

@@ -22,7 +22,7 @@ class StoredImage(NamedTuple):
     name: str
     values: Array  # Upright: (row, column, band).
     declared: Declared = AS_STORED
-    is_valid: Array | None = None  # The file's mask: (row, column).
+    is_valid: Array | None = None  # The file's mask: (row, column[, band]).
     has_other_pages: bool = False  # Thumbnails, overviews, or an animation's later frames.
 
     @property

@@ -22,8 +22,13 @@ class Line(NamedTuple):
 class Sheet(NamedTuple):
     path: Path
     delimiter: str
-    header: list[str]  # In lower case.
+    titles: list[str]
     lines: list[Line]  # Each has a cell for every column.
+
+    @property
+    def header(self) -> list[str]:
+        """The titles in lower case, which is how columns are named here."""
+        return [_plain(title) for title in self.titles]
 
     def find(self, *names: str) -> str | None:
         """The first of these columns that the sheet has."""
@@ -52,10 +57,11 @@ def read_sheet(path: Path, key_names: tuple[str, ...]) -> Sheet | None:
     for delimiter in _DELIMITERS:
         with reading(path, "a table"):
             lines = _lines(text, delimiter)
-            header = _skip_to_header(lines, key_names)
+            titles = _skip_to_titles(lines, key_names)
+            header = list(map(_plain, titles))
             body = [line for line in lines if any(line.cells) and list(map(_plain, line.cells)) != header]
-        if header:
-            sheet = Sheet(path, delimiter, header, body)
+        if titles:
+            sheet = Sheet(path, delimiter, titles, body)
             _require_closed_quotes(sheet, text)
             return _squared(_with_row_names(sheet, text))
     return None
@@ -83,13 +89,9 @@ def _has_lone_quote(text: str) -> bool:
     return False
 
 
-def _skip_to_header(lines: Iterator[Line], key_names: tuple[str, ...]) -> list[str] | None:
+def _skip_to_titles(lines: Iterator[Line], key_names: tuple[str, ...]) -> list[str]:
     keys = set(map(_plain, key_names))
-    for line in lines:
-        names = [_plain(cell) for cell in line.cells]
-        if keys.intersection(names):
-            return names
-    return None
+    return next((line.cells for line in lines if keys.intersection(map(_plain, line.cells))), [])
 
 
 def _spans_rows(cell: str, delimiter: str) -> bool:
@@ -114,18 +116,18 @@ def _unclosed_quote(path: Path, line: Line) -> CnnpipeError:
 def _with_row_names(sheet: Sheet, text: str) -> Sheet:
     """R's write.table starts each row with its name, and leaves that column out of the header."""
     rows = [line.cells for line in sheet.lines]
-    if any(len(cells) != len(sheet.header) + 1 for cells in rows) or not any(cells[-1] for cells in rows):
+    if any(len(cells) != len(sheet.titles) + 1 for cells in rows) or not any(cells[-1] for cells in rows):
         return sheet
     are_quoted = bool(re.search(rf'^"{re.escape(rows[0][0])}"', text, re.MULTILINE)) and text.startswith('"')
     # A number that a decimal comma splits in two also makes one cell too many.
     are_numbers = all(cells[0].isdigit() for cells in rows) and not all(cells[1].isdigit() for cells in rows)
-    return sheet._replace(header=["", *sheet.header]) if are_quoted or are_numbers else sheet
+    return sheet._replace(titles=["", *sheet.titles]) if are_quoted or are_numbers else sheet
 
 
 def _squared(sheet: Sheet) -> Sheet:
     if not sheet.lines:
         raise CnnpipeError(f"{sheet.path} has a header and no rows")
-    width = len(sheet.header)
+    width = len(sheet.titles)
     for row, line in enumerate(sheet.lines):
         if any(line.cells[width:]):
             raise CnnpipeError(f"{sheet.place(row)} has more cells than the header; quote any with '{sheet.delimiter}'")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.labels.sheets import Sheet, read_sheet
-from cnnpipe.formats.labels.spelling import clean_label, clean_split, is_missing
+from cnnpipe.formats.labels.spelling import clean_label, clean_name, clean_split, is_missing
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 _OTHER_LABEL_NAMES = ("labels", "class", "category")
@@ -48,6 +48,8 @@ def read_table(
     split_column, group_column = _column_name(sheet, "split", renamed), _column_name(sheet, "group", renamed)
     absent = [None] * len(keys)
     labels = _texts(sheet, label_column) if label_column else absent
+    if not label_column and not target_column:
+        labels = _one_hot_labels(sheet, but=(sheet.find(*key_names), split_column, group_column)) or absent
     targets = _numbers(sheet, target_column) if target_column else absent
     splits = _splits(sheet, split_column) if split_column else absent
     groups = _texts(sheet, group_column) if group_column else absent
@@ -91,6 +93,18 @@ def _texts(sheet: Sheet, name: str) -> list[str]:
         if cell in _FAILED_FORMULAS:
             raise CnnpipeError(f"{sheet.place(row)}: the {name} is {cell}, a failed formula; mend or clear the cell")
     return [clean_label(_unguarded(cell)) for cell in cells]
+
+
+def _one_hot_labels(sheet: Sheet, but: tuple[str | None, ...]) -> list[str]:
+    """Where the other columns are the classes, and each row has a 1 in one of them and 0 in the rest."""
+    positions = [position for position, name in enumerate(sheet.header) if name and name not in but]
+    labels = []
+    for line in sheet.lines:
+        marks = [clean_label(line.cells[position]) for position in positions]
+        if len(marks) < 2 or marks.count("1") != 1 or marks.count("0") != len(marks) - 1:
+            return []
+        labels.append(clean_name(sheet.titles[positions[marks.index("1")]]))
+    return labels
 
 
 def _splits(sheet: Sheet, name: str) -> list[str]:
