@@ -275,3 +275,12 @@ def test_an_avif_is_turned_upright(orientation):
     exif[0x0112] = orientation
     save_picture("a.avif", PICTURE, exif=exif, quality=100, subsampling="4:4:4")
     assert np.abs(loaded("a.avif")[0] - np.rot90(PICTURE.astype(int), {3: 2, 6: -1}[orientation])).mean() < 2
+
+
+def test_every_kind_of_jpeg_has_pillows_pixels():
+    kinds = [{}, {"progressive": True}, {"subsampling": "4:4:4"}, {"subsampling": "4:2:2"}, {"keep_rgb": True}]
+    for index, settings in enumerate(kinds):
+        save_picture(f"a/{index}.jpg", noise(19, 21, 3), **settings)
+    save_picture("a/grey.jpg", noise(19, 21))
+    expected = [Image.open(path).convert("RGB") for path in sorted(Path("a").iterdir())]
+    np.testing.assert_array_equal(loaded("a"), expected)

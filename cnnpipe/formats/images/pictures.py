@@ -6,6 +6,7 @@ import re
 import struct
 from typing import BinaryIO
 
+import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
@@ -25,6 +26,8 @@ SUFFIXES = (*JPEG_SUFFIXES, *_OTHER_SUFFIXES, *TIFF_SUFFIXES)
 _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
 _ANIMATED_FORMATS = ("PNG", "GIF", "WEBP", "AVIF")
 _WITH_ALPHA = Declared(alpha="straight")
+_JPEG_SEGMENT = struct.Struct(">xBHBHHB")  # A marker and a length, and then what a frame's segment starts with.
+_JPEG_FRAMES, _JPEG_EXIF, _JPEG_SCAN = (0xC0, 0xC1, 0xC2), 0xE1, 0xDA
 _PNG_BIT_DEPTH = 24  # Where in the file it stands.
 _PPM_HEADER = re.compile(rb"P[36](?:(?:\s|#[^\r\n]*+)++(\d++)){3}\s")  # The group keeps the last number: white.
 
@@ -33,6 +36,8 @@ def open_picture(path: str, layout: str | None = None) -> StoredImage:
     """Goes by content, since files are often misnamed."""
     with reading(path, "an image", BadImageError), open(path, "rb") as file:  # noqa: PTH123 (faster than Path)
         head = file.peek(32)[:32]
+        if head.startswith(b"\xff\xd8") and _is_plain_jpeg(content := file.read()):
+            return StoredImage(path, np.atleast_3d(imagecodecs.jpeg8_decode(content)))
         if head.startswith((b"II", b"MM")):
             from cnnpipe.formats.images.tiffs import open_tiff
 
@@ -43,6 +48,19 @@ def open_picture(path: str, layout: str | None = None) -> StoredImage:
         if head[4:8] == b"ftyp":
             return _read_with_pillow(file, path, ("AVIF" if b"avif" in head else _register_heic(),))
         return _read_with_pillow(file, path, _PILLOW_FORMATS)
+
+
+def _is_plain_jpeg(content: bytes) -> bool:
+    """Whole, 8-bit, grey or colour, and without EXIF. For a small one, Pillow takes far longer than the decoding."""
+    at, is_plain = 2, False
+    while content[at : at + 1] == b"\xff" and at + _JPEG_SEGMENT.size < len(content):
+        marker, length, bits, rows, columns, n_channels = _JPEG_SEGMENT.unpack_from(content, at)
+        if marker in (_JPEG_EXIF, _JPEG_SCAN):
+            return marker == _JPEG_SCAN and is_plain and content.endswith(b"\xff\xd9")
+        if marker in _JPEG_FRAMES:
+            is_plain = bits == 8 and n_channels in (1, 3) and 0 < rows * columns <= MOST_PIXELS
+        at += 2 + length
+    return False
 
 
 @functools.cache
@@ -99,9 +117,7 @@ def _read_png(picture: Image.Image, content: bytes) -> tuple[Array, Declared]:
     Image.open(io.BytesIO(content)).verify()  # Decoding alone ignores the checksums.
     if content[_PNG_BIT_DEPTH] < 16:
         return _as_array(picture)
-    import imagecodecs  # Pillow keeps only the high byte of 16-bit colour.
-
-    values = np.atleast_3d(imagecodecs.png_decode(content))
+    values = np.atleast_3d(imagecodecs.png_decode(content))  # Pillow keeps only the high byte of 16-bit colour.
     return values, _WITH_ALPHA if values.shape[2] in (2, 4) else AS_STORED
 
 
