@@ -92,9 +92,10 @@ def test_ridge_validation_equals_refitting_without_each_group(shape):
 
 @pytest.mark.parametrize("loss", ["softmax", "ridge"])
 def test_validation_keeps_groups_together(loss):
-    """Copies of a row with a random label can only be predicted by peeking at each other."""
+    """Almost equal rows with a random label can only be predicted by peeking at each other."""
     rng = np.random.default_rng(0)
     rows, labels = np.repeat(rng.normal(size=(40, 600)), 4, axis=0), np.repeat(np.arange(40) % 2, 4)
+    rows += rng.normal(0, 0.01, rows.shape)
     validated = []
     for groups in (np.arange(160), np.arange(160) // 4):
         load_table(rows, labels=labels, groups=groups)

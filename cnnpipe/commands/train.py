@@ -20,6 +20,7 @@ from cnnpipe.core.regions import Array
 from cnnpipe.core.values import PathLike, as_paths
 from cnnpipe.errors import CnnpipeError, about
 from cnnpipe.pipeline.arguments import public
+from cnnpipe.pipeline.copies import groups_with_copies
 from cnnpipe.pipeline.rows import StoredRows
 from cnnpipe.running.limits import memory_budget, require_memory
 from cnnpipe.running.progress import log
@@ -94,7 +95,10 @@ def train(
     draft = Draft(output, "train", data.by_role, [Path(labels)] if labels else [])
     chosen = (data.columns["split"] == "train") & data.is_labelled
     with about(data.name):
-        problem = pose(_truth(data, chosen), data.columns["group"][chosen], settings)
+        truth = _truth(data, chosen)
+        is_validated = settings.decay is None or settings.calibrate
+        groups = groups_with_copies(data.columns, chosen) if is_validated else data.columns["group"][chosen]
+        problem = pose(truth, groups, settings)
     plan = _plan(data, problem, memory_budget(memory))
 
     with limited_threads(threads), draft:
@@ -124,9 +128,7 @@ def _truth(data: StoredRows, chosen: Array) -> Array:
 
 
 def _plan(data: StoredRows, problem: Problem, allowed: int) -> Plan:
-    itemsize = max(4, *(maps.chunking.numpy_dtype.itemsize for maps in data.inputs))
-    reading = 5 * itemsize * data.batch_size * data.width + max(maps.chunking.chunk_bytes for maps in data.inputs)
-    plan = plan_fit(problem, data.width, reading, allowed)
+    plan = plan_fit(problem, data.width, data.reading_bytes, allowed)
     require_memory(plan.peak_bytes, allowed)
     if plan.closed_form:
         importlib.import_module("scipy.linalg")  # It brings a thread pool, which must exist to be limited.

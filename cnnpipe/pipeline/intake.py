@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnnpipe.core.copies.fingerprints import LENGTH, fingerprints_of
 from cnnpipe.core.hashes import pixel_hash
 from cnnpipe.core.loading import Loading
 from cnnpipe.core.ranges import magnitudes_of
@@ -33,6 +34,7 @@ FACTS = np.dtype(
         ("has_other_pages", bool),
         ("dtype", "U7"),
         ("magnitudes", float, 2),
+        ("fingerprint", np.int8, LENGTH),
     ]
 )
 
@@ -104,11 +106,11 @@ class Intake:
             is_resized = image.source_size != self.loading.shape[:2]
             own = image.pixels
             remarks = image.cut, image.shrink, is_resized, shown.n_filled, stored.has_other_pages
-            records.append((index, pixel_hash(own), *remarks, own.dtype.name, (0, 0)))
+            records.append((index, pixel_hash(own), *remarks, own.dtype.name, 0, 0))
         if not images:
             return Batch(np.empty((0, *self.loading.shape), self.loading.dtype), np.empty(0, FACTS), skipped)
         pixels, facts = np.array(images), np.array(records, FACTS)
-        facts["magnitudes"] = magnitudes_of(pixels)
+        facts["magnitudes"], facts["fingerprint"] = magnitudes_of(pixels), fingerprints_of(pixels)
         return Batch(pixels, facts, skipped)
 
 
@@ -154,4 +156,4 @@ def entry_columns(entries: Sequence[Entry]) -> dict[str, Array]:
 
 def fact_columns(facts: Array, loading: Loading) -> dict[str, Array]:
     peaks, levels = facts["magnitudes"].T / loading.full_scale
-    return {"pixel_hash": facts["hash"], "peak": peaks, "level": levels}
+    return {"pixel_hash": facts["hash"], "fingerprint": facts["fingerprint"], "peak": peaks, "level": levels}

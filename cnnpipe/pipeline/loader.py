@@ -66,7 +66,7 @@ class Loader:
 
         entries, facts = append(entries, mirrored=False)
         if self.holdout:
-            entries = selection.with_holdout(entries, facts["hash"], self.holdout, self.seed)
+            entries = selection.with_holdout(entries, facts, self.holdout, self.seed)
         if self.flip:
             mirrors, mirror_facts = append([entry for entry in entries if entry.split == "train"], mirrored=True)
             entries += [entry._replace(id=entry.id + MIRROR_SUFFIX, group=entry.group or entry.id) for entry in mirrors]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cnnpipe.core.budget import NUMBA_BYTES
 from cnnpipe.core.regions import Array, spans
 from cnnpipe.core.values import PathLike
 from cnnpipe.errors import CnnpipeError
@@ -72,6 +73,14 @@ class StoredRows(Rows):
     @property
     def by_role(self) -> dict[str, Artifact]:
         return {input_role(position): maps for position, maps in enumerate(self.inputs)}
+
+    @property
+    def reading_bytes(self) -> int:
+        """The memory that `rows` takes, with a copy of the batch in use."""
+        itemsize = max(4, *(maps.chunking.numpy_dtype.itemsize for maps in self.inputs))
+        chunk_bytes = max(maps.stored.chunking.chunk_bytes for maps in self.inputs)
+        compiles = any(maps.is_deferred or maps.chunking.dtype == "float16" for maps in self.inputs)
+        return 5 * itemsize * self.batch_size * self.width + chunk_bytes + compiles * NUMBA_BYTES
 
     def pixel_hashes(self) -> Array:
         return np.array([maps["pixel_hash"] for maps in self.inputs])

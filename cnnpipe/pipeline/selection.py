@@ -10,10 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cnnpipe.core.hashes import FLAT_IMAGE
 from cnnpipe.core.linear.metrics import natural_order
 from cnnpipe.core.regions import Array
-from cnnpipe.core.splits import draw_sample, hold_out, merge_groups, number_in_order
+from cnnpipe.core.splits import draw_sample, hold_out, number_in_order
 from cnnpipe.errors import CnnpipeError, UsageError
 from cnnpipe.formats.arrays.axes import is_layout
 from cnnpipe.formats.arrays.held import HeldArray, read_held
@@ -21,6 +20,8 @@ from cnnpipe.formats.entries import Entry, Reading
 from cnnpipe.formats.labels.path_patterns import as_pattern, captured
 from cnnpipe.formats.labels.spelling import clean_name, require_distinct_spellings
 from cnnpipe.formats.sources import read_source
+from cnnpipe.pipeline.copies import groups_with_copies
+from cnnpipe.pipeline.intake import entry_columns
 from cnnpipe.pipeline.sources import Source
 from cnnpipe.running.progress import log
 from cnnpipe.store.metadata import peek
@@ -179,15 +180,14 @@ def keep_sample(entries: list[Entry], count: int, seed: int) -> list[Entry]:
     return [entries[index] for index in sorted(kept)]
 
 
-def with_holdout(entries: list[Entry], pixel_hashes: Array, fraction: float, seed: int) -> list[Entry]:
-    """Identical images stay on one side, like a group."""
-    at = [index for index, entry in enumerate(entries) if entry.split == "train"]
-    held = np.zeros(len(entries), bool)
-    if not at:
+def with_holdout(entries: list[Entry], facts: Array, fraction: float, seed: int) -> list[Entry]:
+    """Copies and near copies stay on one side, like a group."""
+    columns = entry_columns(entries) | {"pixel_hash": facts["hash"], "fingerprint": facts["fingerprint"]}
+    is_train, held = columns["split"] == "train", np.zeros(len(entries), bool)
+    if not is_train.any():
         raise CnnpipeError(f"--holdout needs labelled images; {LABEL_SOURCES}")
-    copies = number_in_order(-i if pixel_hashes[i] == FLAT_IMAGE else int(pixel_hashes[i]) for i in at)
-    groups = merge_groups(number_in_order(entries[index].group or index for index in at), copies)
-    held[at] = hold_out(number_in_order(entries[index].label for index in at), groups, fraction, seed)
+    classes, groups = number_in_order(columns["label"][is_train]), groups_with_copies(columns, is_train)
+    held[is_train] = hold_out(classes, groups, fraction, seed)
     if not held.any():
         raise CnnpipeError("--holdout needs a class with at least two labelled images, in different groups")
     return [entry._replace(split="test") if is_held else entry for entry, is_held in zip(entries, held, strict=True)]

@@ -22,7 +22,7 @@ from cnnpipe.store.draft import Draft
 from cnnpipe.store.recipes import read_recipe, recipe_hash, write_recipe
 
 DIMENSIONS = ("image", "row", "column", "channel")
-COLUMNS = ("id", "label", "split", "group", "target", "pixel_hash", "peak", "level")
+COLUMNS = ("id", "label", "split", "group", "target", "pixel_hash", "fingerprint", "peak", "level")
 MIRROR_SUFFIX = "#mirrored"
 _BATCH_VALUES = 2**20
 
@@ -123,6 +123,6 @@ def publish_maps(
 ) -> Path:
     """Publish a draft whose `data` is registered, or is described by the attribute `deferred`."""
     for name, values in columns.items():
-        draft.put(name, values, "image")
+        draft.put(name, values, *("image", "frequency")[: values.ndim])
     stored = write_recipe(draft, recipe, self_contained=False)
     return draft.publish("maps", parameters, recipe_hash=recipe_hash(recipe), recipe=stored, **attributes)

@@ -25,7 +25,8 @@ class ModelArtifact(Artifact):
     @functools.cached_property
     def model(self) -> LinearModel:
         classes = None if self.attributes["classes"] is None else self["classes"]
-        return LinearModel(self["weights"], self["intercept"], self.attributes["parameters"]["loss"], classes)
+        loss, temperature = self.attributes["parameters"]["loss"], self.attributes["training"].get("temperature")
+        return LinearModel(self["weights"], self["intercept"], loss, classes, temperature)
 
     @functools.cached_property
     def recipes(self) -> list[Recipe]:

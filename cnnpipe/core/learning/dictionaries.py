@@ -1,13 +1,18 @@
 """Unit-length filters for whitened patches: spherical k-means, sampled patches or random directions."""
 
 import functools
+import itertools
+from collections.abc import Iterable
 
 import numpy as np
 
 from cnnpipe.core.learning.patches import ParallelMap
 from cnnpipe.core.regions import Array, spans
 
-_TASK_ROWS = 8192
+_MOST_BATCHES = 4
+_LEAST_PATCHES_A_CENTRE = 25  # In a batch.
+_SETTLING_STEPS = 10
+_TASK_ROWS = 2048
 _CACHED_SCORES = 2**18
 
 
@@ -28,13 +33,21 @@ def sampled_patches(patches: Array, n_features: int, rng: np.random.Generator) -
     return np.concatenate([_unit(chosen), random_directions(n_features - len(chosen), patches.shape[1], rng)])
 
 
-def kmeans_step(patches: Array, centres: Array, either_sign: bool, parallel_map: ParallelMap) -> Array:
+def kmeans(patches: Array, centres: Array, either_sign: bool, steps: Iterable[int], parallel_map: ParallelMap) -> Array:
     """Move each centre to the sum of its patches, weighted by their projections on it (Coates and Ng).
 
-    The old centre is added in, which keeps a centre with few patches, or none, where it was.
+    Each step takes the next quarter of the patches, which are in random order. Earlier steps' sums count for more as
+    the centres settle, so the result is about that of as many whole passes.
     """
-    tasks = (patches[rows] for rows in spans(len(patches), _TASK_ROWS))
-    return _unit(sum(parallel_map(functools.partial(_weighted_sums, centres, either_sign), tasks), centres))
+    n_batches = min(_MOST_BATCHES, max(1, len(patches) // (_LEAST_PATCHES_A_CENTRE * len(centres))))
+    batches, sums = itertools.cycle(np.array_split(patches, n_batches)), np.zeros_like(centres)
+    for n_done, (_, batch) in enumerate(zip(steps, batches, strict=False)):
+        tasks = (batch[rows] for rows in spans(len(batch), _TASK_ROWS))
+        # The old centre is added in, which keeps a centre with few patches, or none, where it was.
+        remembered = centres + sums * (n_done / (n_done + _SETTLING_STEPS))
+        sums = sum(parallel_map(functools.partial(_weighted_sums, centres, either_sign), tasks), remembered)
+        centres = _unit(sums)
+    return centres
 
 
 def _weighted_sums(centres: Array, either_sign: bool, patches: Array) -> Array:

@@ -146,7 +146,6 @@ def _filters(
     if settings.method == "kmeans":
         # The start is drawn before rotating, since the signs of the axes are arbitrary.
         centres = (filters @ axes).astype(np.float32)
-        for _ in steps:
-            centres = dictionaries.kmeans_step(components, centres, settings.activation != "relu", parallel_map)
+        centres = dictionaries.kmeans(components, centres, settings.activation != "relu", steps, parallel_map)
         filters = centres @ axes.T
     return filters

@@ -11,6 +11,7 @@ from cnnpipe.core.linear.problem import Problem
 from cnnpipe.core.regions import spans
 
 _MiB = 2**20
+_ROW_BYTES = 400  # Its weights, folds and losses, and the search for its copies.
 _LEAST_RANK, _MOST_RANK = 64, 1500
 _FEWEST_OUTPUTS = 20  # With fewer, a pass over the matrix waits for memory and takes as long.
 AMPLE_OUTPUTS = 64  # With more, a pass is no quicker for each.
@@ -29,7 +30,7 @@ class Plan(NamedTuple):
 
 def plan_fit(problem: Problem, n_columns: int, reading_bytes: int, allowed_bytes: int) -> Plan:
     """The fastest way that fits in the memory allowed, or else the one that takes least."""
-    base = PYTHON_BYTES + 2 * COLUMN_BYTES * problem.n_rows + reading_bytes + 16 * _MiB
+    base = PYTHON_BYTES + (COLUMN_BYTES + _ROW_BYTES) * problem.n_rows + reading_bytes + 16 * _MiB
     ways = list(_descents(problem, n_columns, base))
     if problem.loss == "ridge":
         exact = list(_closed_forms(problem, n_columns, base))

@@ -1,0 +1,1 @@
+"""Finds the images that are one picture: resaved, resized, darker, mirrored or turned."""
