@@ -1,3 +1,13 @@
-from cnnpipe.cli import main
+from cnnpipe.running.signals import exit_at_once_on_signals
 
-main(prog_name="cnnpipe")
+
+def main() -> None:
+    """The `cnnpipe` command."""
+    exit_at_once_on_signals()
+    from cnnpipe import cli
+
+    cli.main(prog_name="cnnpipe")
+
+
+if __name__ == "__main__":
+    main()

@@ -172,7 +172,7 @@ class PatchFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             "r0_c1_f5" is channel 5 of the cell in row 0 and column 1.
         """
         check_is_fitted(self, "filters_")
-        return np.array(value_names(self._output_shape), object)
+        return np.array(list(value_names(self._output_shape)), object)
 
     def _entries(self, images: Any, reset: bool) -> list[Entry]:
         values = validate_data(self, images, reset=reset, allow_nd=True)

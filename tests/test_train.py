@@ -2,14 +2,18 @@
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
 import cnnpipe
 from cnnpipe.core.linear.descent import Objective
 from cnnpipe.core.linear.losses import cross_entropy, squared_error
 from cnnpipe.core.linear.matrix import Matrix
-from cnnpipe.core.linear.training import validate_ridge
+from cnnpipe.core.linear.plans import Plan, plan_fit
+from cnnpipe.core.linear.problem import Training, pose
+from cnnpipe.core.linear.training import fit_linear, validate_ridge
 from cnnpipe.core.splits import assign_folds
 from tests.helpers import attributes, chunk_files, load_array, peak_memory, read, refused, run
 
@@ -92,10 +96,9 @@ def test_ridge_validation_equals_refitting_without_each_group(shape):
 
 @pytest.mark.parametrize("loss", ["softmax", "ridge"])
 def test_validation_keeps_groups_together(loss):
-    """Almost equal rows with a random label can only be predicted by peeking at each other."""
+    """Copies of a row with a random label can only be predicted by peeking at each other."""
     rng = np.random.default_rng(0)
     rows, labels = np.repeat(rng.normal(size=(40, 600)), 4, axis=0), np.repeat(np.arange(40) % 2, 4)
-    rows += rng.normal(0, 0.01, rows.shape)
     validated = []
     for groups in (np.arange(160), np.arange(160) // 4):
         load_table(rows, labels=labels, groups=groups)
@@ -173,3 +176,70 @@ def test_bad_training_data():
     assert "--target-column" in refused("train")
     load_table(rows, targets=targets)
     assert "are for classes" in refused("train", "--loss", "softmax")
+
+
+def test_a_calibrated_ridge_classifier_is_as_sure_as_it_is_right():
+    rows, labels, _ = table(3000, 10)
+    load_table(rows, labels=labels, split=np.repeat(["train", "test"], [1000, 2000]))
+    cnnpipe.train(loss="ridge", calibrate=True)
+    accuracy, probabilities = cnnpipe.evaluate()["accuracy"], read("evaluation.zarr", "probability")
+    temperature = attributes("model.zarr")["training"]["temperature"]
+    np.testing.assert_allclose(probabilities, softmax(scores(rows[1000:]) / temperature, axis=1))
+    assert probabilities.max(axis=1).mean() == pytest.approx(accuracy, abs=0.03)
+    assert cnnpipe.predict("pooled.zarr")[1000].probability == pytest.approx(probabilities[0].max())
+
+
+@pytest.mark.parametrize("n_columns", [4, 40])
+@pytest.mark.parametrize("decay", ["auto", 0.1])
+def test_three_images_a_class_give_no_certainty(decay, n_columns):
+    labels = np.arange(9) % 3
+    load_table(np.eye(n_columns)[labels] + 0.01 * np.random.default_rng(0).random((9, n_columns)), labels=labels)
+    cnnpipe.train(loss="ridge", calibrate=True, decay=decay, standardize=False)
+    assert all(0.7 < row.probability < 0.999 for row in cnnpipe.predict("pooled.zarr"))
+
+
+def test_a_model_without_skill_is_said_to_have_none(caplog):
+    rows, labels, targets = table(400, 6)
+    for truth, words in (({"labels": labels}, "the majority class"), ({"targets": targets}, "always answering")):
+        for features, n_warnings in ((rows, 0), (rows[::-1], 2)):
+            load_table(features, split=np.repeat(["train", "test"], 200), **truth)
+            caplog.clear()
+            cnnpipe.evaluate(cnnpipe.train())
+            assert caplog.text.count(f"no better than {words}") == n_warnings
+
+
+@pytest.mark.parametrize("noise", [0.01, 1, 10])
+def test_the_search_brackets_the_best_decay_in_few_trials(noise):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(150, 60))
+    targets = rows @ rng.normal(size=60) + rng.normal(0, noise, 150)
+    load_table(rows, targets=targets)
+    trials = attributes(cnnpipe.train())["training"]["cross_validation"]
+    folds, scaled = assign_folds(np.zeros(150, int), np.arange(150), 5, 0), StandardScaler().fit_transform(rows)
+    errors = [
+        cross_val_predict(Ridge(120 * decay), scaled, targets, cv=PredefinedSplit(folds)) - targets
+        for decay in np.logspace(-6, 2, 17)
+    ]
+    assert min(trial["loss"] for trial in trials) < 1.002 * 0.5 * np.square(errors).mean(axis=1).min()
+    assert len(trials) <= (12 if noise < 1 else 7)
+
+
+@pytest.mark.parametrize("shape", [(16_000, 10), (400, 150)])
+def test_ridge_by_descent_agrees_with_the_closed_form(shape):
+    """So many rows hold out only some of the folds, and so large a mean would swamp float32."""
+    rows, _, targets = table(*shape)
+    problem = pose(1e7 + targets, np.arange(len(rows)), Training())
+    plans = Plan(0, True, closed_form=True), Plan(0, False, rank=64, n_remembered=3)
+    exact, descended = (fit_linear(lambda: [rows], shape[1], problem, plan, lambda _: None) for plan in plans)
+    assert problem.n_folds == (3 if len(rows) > 8000 else 5)
+    assert descended.validated_score == pytest.approx(exact.validated_score, abs=0.005)
+    fixed = pose(1e7 + targets, np.arange(len(rows)), Training(descended.decay))
+    exact = fit_linear(lambda: [rows], shape[1], fixed, plans[0], print)
+    np.testing.assert_allclose(descended.model.scores(rows), exact.model.scores(rows), rtol=0, atol=0.01)
+
+
+def test_large_ridge_problems_are_planned_within_four_gigabytes():
+    for n_rows, n_columns, is_exact in ((2000, 30_000, True), (8000, 10_000, False), (50_000, 8000, False)):
+        problem = pose(np.arange(n_rows) % 10, np.arange(n_rows), Training(loss="ridge"))
+        plan = plan_fit(problem, n_columns, 10**8, 2**40)
+        assert (plan.closed_form, plan.in_memory, plan.peak_bytes < 3e9) == (is_exact, True, True)

@@ -74,6 +74,7 @@ def train(maps: list[str], **arguments: Any) -> None:
 @options.as_json
 @options.output("evaluation.zarr")
 @options.threads
+@options.memory
 def evaluate(as_json: bool, **arguments: Any) -> None:
     """Score a model, and print the report.
 

@@ -9,13 +9,14 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
 import cnnpipe
 from cnnpipe.errors import CnnpipeError, UsageError
 from cnnpipe.running.limits import available_threads
+from cnnpipe.running.signals import exit_at_once_on_signals, exit_tidily_on_signals
 
 _REMEDIES = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "free some space and run this again")
 
@@ -25,9 +26,7 @@ class _Program(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-                signal.signal(number, _exit_on_signal)
+        exit_at_once_on_signals()
         try:
             result = super().invoke(ctx)
             sys.stdout.flush()
@@ -44,11 +43,6 @@ class _Program(click.Group):
         except MemoryError as error:
             raise click.ClickException(f"out of memory ({error}); try a smaller --memory, or fewer values") from error
         return result
-
-
-def _exit_on_signal(number: int, _frame: object) -> NoReturn:
-    signal.signal(number, signal.SIG_DFL)  # A second one ends the process without tidying.
-    raise SystemExit(128 + number)
 
 
 class _Formatter(logging.Formatter):
@@ -108,7 +102,9 @@ def run(stage: str, arguments: dict[str, Any]) -> Any:
     # Importing NumPy and Numba makes many lasting objects, and sweeping them would slow every start and exit.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    return getattr(cnnpipe, stage)(**arguments)
+    function = getattr(cnnpipe, stage)
+    exit_tidily_on_signals()
+    return function(**arguments)
 
 
 def print_path(path: os.PathLike[str]) -> None:

@@ -37,16 +37,25 @@ def _percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
+def _near_copies(report: Report, name: str, key: str, form: str) -> Iterator[str]:
+    if report["near_copies"]:
+        score = report[f"{key}_without_near_copies"]
+        without = "" if score is None else f"; without them, the {name} is {score:{form}}"
+        yield _field("Near copies", f"{report['near_copies']:,} of training images{without}")
+
+
 def evaluation(report: Report) -> Iterator[str]:
     yield _field("Images", f"{report['images']:,} ({report['split']})")
     if "rmse" in report:
         yield _field("R²", "-" if report["r2"] is None else f"{report['r2']:.4f}")
         yield _field("RMSE", f"{report['rmse']:.6g}")
+        yield from _near_copies(report, "R²", "r2", ".4f")
         return
     low, high = map(_percent, report["accuracy_interval"])
     yield _field("Accuracy", f"{report['accuracy']:.2%} (95% confidence interval {low} to {high})")
     yield _field("Balanced accuracy", f"{report['balanced_accuracy']:.2%}")
     yield _field("Majority baseline", f"{report['majority_baseline']:.2%}")
+    yield from _near_copies(report, "accuracy", "accuracy", ".2%")
     if report["unseen_classes"]:
         yield _field("Never trained on", ", ".join(report["unseen_classes"]))
     yield ""

@@ -1,12 +1,11 @@
-import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from cnnpipe.core.budget import Memory
 from cnnpipe.core.hashes import hash_of, is_among
-from cnnpipe.core.linear.metrics import classification_report, natural_order, regression_report
 from cnnpipe.core.regions import Array
 from cnnpipe.core.values import PathLike, one_of
 from cnnpipe.errors import CnnpipeError
@@ -17,8 +16,10 @@ from cnnpipe.pipeline.checks import require_model_fits
 from cnnpipe.pipeline.intake import quiet_decoders
 from cnnpipe.pipeline.replay import Replay
 from cnnpipe.pipeline.rows import ReplayedRows, Rows, StoredRows
+from cnnpipe.pipeline.scoring import score_into, scoring_bytes
 from cnnpipe.pipeline.selection import Globs
 from cnnpipe.pipeline.sources import Images, Labels, Source, are_artifacts, as_sources, paths_among, table_or_array
+from cnnpipe.running.limits import memory_budget, require_memory
 from cnnpipe.running.progress import log
 from cnnpipe.running.threads import limited_threads
 from cnnpipe.store.draft import Draft
@@ -45,6 +46,7 @@ def evaluate(
     target_column: str | None = None,
     output: PathLike = "evaluation.zarr",
     threads: int | None = None,
+    memory: int | str | None = None,
 ) -> dict[str, Any]:
     """Score a model on labelled images, and store each prediction.
 
@@ -77,6 +79,8 @@ def evaluate(
         The evaluation to write.
     threads : int, optional
         The most threads that compute. By default, the CPUs that the job may use.
+    memory : int or str, optional
+        The most memory to take, in bytes or like "4G". By default, the job's limit.
 
     Returns
     -------
@@ -95,36 +99,25 @@ def evaluate(
     if data is None:
         data, table = _training_data(trained, table)
     sources = as_sources(data, held_labels)
-    with limited_threads(threads) as n_threads, quiet_decoders(), contextlib.ExitStack() as stack:
+    allowed = memory_budget(memory)
+    with limited_threads(threads) as n_threads, quiet_decoders():
         dataset: Rows
         if are_artifacts(sources):
             selection.require_no_path_options(options, sources[0])
             dataset = stored = StoredRows(paths_among(sources), table, read_with=[trained])
             require_model_fits(trained, stored.inputs)
+            require_memory(scoring_bytes(trained, len(stored.columns["id"])) + stored.reading_bytes, allowed)
         else:
             entries = _raw_entries(sources, split, options, trained)
             replay = Replay(trained.recipes, len(entries), skip_bad, any_range)
-            dataset = ReplayedRows(sources[0], entries, replay, n_threads, table)
+            needed = replay.memory.plus(Memory(scoring_bytes(trained, len(entries)), 0))
+            require_memory(needed.peak(1), allowed)
+            dataset = ReplayedRows(sources[0], entries, replay, min(n_threads, needed.most_blocks(allowed)), table)
         chosen = _choose(dataset, trained, split, skip_seen)
-        files = [*paths_among(sources), *([Path(table)] if table else [])]
-        draft = stack.enter_context(Draft(output, "evaluate", {"model": trained} | dataset.by_role, files))
-        linear, found = trained.model, {name: values[chosen] for name, values in dataset.columns.items()}
-        scores = np.concatenate([linear.scores(rows) for rows in dataset.rows(chosen)])
-        predictions = linear.predictions(scores)
-        for name, values in (("id", found["id"]), ("label", found["label"]), ("prediction", predictions)):
-            draft.put(name, values, "image")
-        if linear.classes is None:
-            report = regression_report(found["target"], predictions)
-            draft.put("target", found["target"], "image")
-        else:
-            report = _classification(found, predictions, linear.classes.tolist())
-            draft.put("confusion", np.array(report["confusion"]), "true_class", "predicted_class")
-            draft.put("classes", linear.classes, "class")
-            draft.put("score", scores, "image", "class")
-        if (probabilities := linear.probabilities(scores)) is not None:
-            draft.put("probability", probabilities, "image", "class")
-        report["split"] = split
-        draft.publish("evaluation", {"split": split}, recipe_hash=trained.attributes["recipe_hash"], report=report)
+        files = [*paths_among(sources), *options.files_read, *([Path(table)] if table else [])]
+        with Draft(output, "evaluate", {"model": trained} | dataset.by_role, files) as draft:
+            report = score_into(draft, trained, dataset, chosen) | {"split": split}
+            draft.publish("evaluation", {"split": split}, recipe_hash=trained.attributes["recipe_hash"], report=report)
     return report
 
 
@@ -178,11 +171,3 @@ def _choose(dataset: Rows, trained: ModelArtifact, split: str, skip_seen: bool) 
         f"{np.count_nonzero(seen):,} images that the model was trained on are {'left out' if skip_seen else 'included'}"
     )
     return chosen & ~seen if skip_seen else chosen
-
-
-def _classification(columns: dict[str, Array], predictions: Array, known: list[str]) -> dict[str, Any]:
-    unseen = natural_order(set(columns["label"]) - set(known))
-    if unseen:
-        log.warning(f"the model never saw the labels {', '.join(unseen)}; those images count as mistakes")
-    report = classification_report(columns["label"], predictions, known + unseen, len(set(columns["group"])))
-    return report | {"unseen_classes": unseen}

@@ -1,6 +1,7 @@
 import csv
+import io
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from cnnpipe.core.linear.metrics import class_numbers, natural_order
 from cnnpipe.core.maps import value_names
-from cnnpipe.core.regions import whole
+from cnnpipe.core.regions import ceil_div, whole
 from cnnpipe.core.steps.network import Network
 from cnnpipe.core.values import PathLike
 from cnnpipe.errors import CnnpipeError
@@ -23,6 +24,7 @@ from cnnpipe.store.maps import MapsArtifact
 
 _MOST_MAT_BYTES = 2**30
 _CSV_BYTES_A_VALUE = 13
+_CSV_VALUES_AT_ONCE = 2**14
 
 
 @public
@@ -65,11 +67,11 @@ def export(artifact: PathLike, *, output: PathLike) -> Path:
     return path
 
 
-def _save_csv(file: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with file.open("w", newline="", encoding="utf-8") as opened:
-        writer = csv.writer(opened, lineterminator="\n")
-        writer.writerow(header)
-        writer.writerows(rows)
+def _csv_line(cells: Iterable[str]) -> str:
+    """Quoted as needed, and with no line end, so that more cells can follow."""
+    line = io.StringIO()
+    csv.writer(line).writerow(cells)
+    return line.getvalue().removesuffix("\r\n")
 
 
 def _save_mat(file: Path, variables: dict[str, Any]) -> None:
@@ -86,11 +88,17 @@ def _cells(name: str, values: Iterable[Any]) -> list[str]:
 def _maps_csv(path: Path, file: Path) -> None:
     maps = MapsArtifact(path)
     columns = {name: _cells(name, maps[name].tolist()) for name in ("id", "label", "split", "target") if name in maps}
-    names = value_names(maps.image_shape)
-    number = ("%.17g" if maps.chunking.dtype == "float64" else "%.9g").__mod__  # Enough digits to read back exactly.
+    number = ",%.17g" if maps.chunking.dtype == "float64" else ",%.9g"  # Enough digits to read back exactly.
     images = (image for span in maps.batches() for image in maps.images(span))
-    rows = zip(*columns.values(), track(images, len(maps), "images"), strict=True)
-    _save_csv(file, [*columns, *names], ([*row[:-1], *map(number, row[-1].ravel().tolist())] for row in rows))
+    with file.open("w", newline="", encoding="utf-8") as opened:
+        opened.write(_csv_line(columns))
+        opened.writelines(f",{name}" for name in value_names(maps.image_shape))
+        for *cells, image in zip(*columns.values(), track(images, len(maps), "images"), strict=True):
+            opened.write("\n" + _csv_line(cells))
+            # As Python objects, a whole row of a large image would take fifty times the image's memory.
+            for values in np.array_split(image.ravel(), ceil_div(image.size, _CSV_VALUES_AT_ONCE)):
+                opened.write(number * len(values) % tuple(values.tolist()))
+        opened.write("\n")
 
 
 def _maps_npy(path: Path, file: Path) -> None:
@@ -156,13 +164,15 @@ def _evaluation_csv(path: Path, file: Path) -> None:
     evaluation = Artifact(path)
     names = "id", "target" if "target" in evaluation else "label", "prediction"
     columns = {name: evaluation[name] for name in names}
-    has_probability = "probability" in evaluation
-    columns["probability"] = (
-        evaluation["probability"].max(axis=1) if has_probability else np.full(len(columns["id"]), np.nan)
-    )
-    _save_csv(
-        file, list(columns), zip(*(_cells(name, values.tolist()) for name, values in columns.items()), strict=True)
-    )
+    columns["probability"] = np.full(len(columns["id"]), np.nan)
+    if chunking := evaluation.chunkings.get("probability"):
+        for number in range(chunking.n_chunks):
+            columns["probability"][chunking.region(number)[0]] = evaluation.read_chunk("probability", number).max(
+                axis=1
+            )
+    rows = zip(*(_cells(name, values.tolist()) for name, values in columns.items()), strict=True)
+    with file.open("w", newline="", encoding="utf-8") as opened:
+        opened.writelines(_csv_line(row) + "\n" for row in (columns, *rows))
 
 
 _WRITERS: dict[str, dict[str, Callable[[Path, Path], None]]] = {

@@ -85,7 +85,7 @@ def load_features(
             return _load_network(source, settings, images, output)
     if Path(source).exists() and (settings != NetworkSettings() or images is not None):
         raise UsageError(f"{source} holds patch features, which take only `patch` and `order`")
-    draft = Draft(output, "load-features", source_files=[Path(source)])
+    draft = Draft(output, "load-features", source_files=[Path(source), *Path(source).glob("*.npy")])
     order = order and one_of(order, get_args(Order), "order")
     with limited_threads(threads), draft:
         features = read_features(Path(source), None if patch is None else as_size(patch, "patch"), order)

@@ -117,7 +117,10 @@ def load_images(
     require_sane_size("--size", settings.size or (1, 1))
     holdout, seed = None if holdout is None else as_amount(holdout, "holdout", below=1), as_count(seed, "seed", 0)
     listing = list_entries(arguments)
-    entries, draft = listing.entries, Draft(output, "load-images", source_files=listing.files)
+    entries, draft = (
+        listing.entries,
+        Draft(output, "load-images", source_files=[*listing.files, *listing.reading.files_read]),
+    )
     if holdout and any(entry.split == "test" for entry in entries):
         raise CnnpipeError("the sources already have test images; drop --holdout, or load only the training images")
 

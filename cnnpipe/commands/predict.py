@@ -92,7 +92,7 @@ def predict(
     options = selection.reading_options(locals(), wants_labels=False)
     trained, sources = ModelArtifact(model), as_sources(source)
     linear, files = trained.model, paths_among(sources)
-    if probabilities and linear.probabilities(linear.intercept[None]) is None:
+    if probabilities and not linear.gives_probabilities:
         remedy = "it predicts a number" if linear.classes is None else "train it with --calibrate or --loss softmax"
         raise CnnpipeError(f"{trained.path} gives no probabilities; {remedy}")
     with limited_threads(threads) as n_threads, quiet_decoders():
@@ -113,7 +113,7 @@ def predict(
             return list(rows)
         if isinstance(output, str | os.PathLike):
             n_bytes = len(ids) * (_BYTES_A_ROW + probabilities * _BYTES_A_CLASS * len(linear.intercept))
-            destination = plain_file(Path(output), [trained.path, *files], n_bytes)
+            destination = plain_file(Path(output), [trained.path, *files, *options.files_read], n_bytes)
             with destination as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
                 _write_csv(rows, file)
         else:

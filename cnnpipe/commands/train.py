@@ -10,7 +10,6 @@ from typing import Any, Literal
 import numpy as np
 
 from cnnpipe.core.hashes import hash_of
-from cnnpipe.core.linear.metrics import beats_baseline
 from cnnpipe.core.linear.model import Loss
 from cnnpipe.core.linear.plans import Plan, plan_fit
 from cnnpipe.core.linear.problem import Problem, Training, pose
@@ -22,6 +21,7 @@ from cnnpipe.errors import CnnpipeError, about
 from cnnpipe.pipeline.arguments import public
 from cnnpipe.pipeline.copies import groups_with_copies
 from cnnpipe.pipeline.rows import StoredRows
+from cnnpipe.pipeline.scoring import warn_of_no_skill
 from cnnpipe.running.limits import memory_budget, require_memory
 from cnnpipe.running.progress import log
 from cnnpipe.running.threads import limited_threads
@@ -154,16 +154,7 @@ def _log_outcome(problem: Problem, fit: Fit) -> None:
     if fit.validated_score is not None:
         log.info(f"Chose decay {fit.decay:.3g}, with a cross-validated {name} of {fit.validated_score:.4f}.")
     log.info(f"The objective is {fit.objective:.6f}, and the training {name} {fit.score:.4f}.")
-    _warn_of_no_skill(problem, fit.score if fit.validated_score is None else fit.validated_score)
+    score = fit.score if fit.validated_score is None else fit.validated_score
+    warn_of_no_skill(score, None if problem.is_numeric else problem.baseline, int(problem.groups.max()) + 1)
     if not fit.converged:
         log.warning(f"stopped after {len(fit.history)} iterations, before converging; raise --max-iter or --decay")
-
-
-def _warn_of_no_skill(problem: Problem, score: float) -> None:
-    if problem.is_numeric and score <= 0:
-        log.warning("the model does no better than always answering the mean; check the targets, or try other features")
-    if not problem.is_numeric and not beats_baseline(score, problem.baseline, int(problem.groups.max()) + 1):
-        log.warning(
-            f"the model does no better than the majority class, within chance ({score:.1%} against "
-            f"{problem.baseline:.1%}); check the labels, or try other features"
-        )

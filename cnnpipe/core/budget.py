@@ -13,7 +13,7 @@ _MOST_BLOCK_IMAGES = 1024
 
 PYTHON_BYTES = 80 * MiB  # With NumPy and cnnpipe.
 NUMBA_BYTES = 170 * MiB  # Including what compiling takes.
-COLUMN_BYTES = 900  # For each image: its fingerprint, and its id, label, split and group as Python strings.
+COLUMN_BYTES = 900  # For each image: its signature, and its id, label, split and group as Python strings.
 
 
 def block_shape(shape: Shape, itemsize: int, values_an_image: float) -> Shape:

@@ -1,6 +1,6 @@
 """Images, and everything computed from them, as values that are read a region at a time."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,6 +54,6 @@ class Maps:
         return padded
 
 
-def value_names(shape: Shape) -> list[str]:
+def value_names(shape: Shape) -> Iterator[str]:
     """For the values of one image's maps, flattened."""
-    return [f"r{row}_c{column}_f{channel}" for row, column, channel in np.ndindex(shape)]
+    return (f"r{row}_c{column}_f{channel}" for row, column, channel in np.ndindex(shape))

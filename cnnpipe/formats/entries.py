@@ -80,6 +80,7 @@ class Reading:
     group_from: re.Pattern[str] | None = None
     known_classes: set[str] = field(default_factory=set)  # From --classes, a model, or the sources before this one.
     passed_over: collections.Counter[str] = field(default_factory=collections.Counter)
+    files_read: list[Path] = field(default_factory=list)  # The files of arrays that were found in folders.
 
     def pass_over(self, kind: str, count: int) -> None:
         if count:

@@ -75,6 +75,7 @@ def _read_any_folder(folder: Path, options: Reading) -> list[Entry]:
 
     unread = [path for path in contents if path not in (members or arrays) and not binaries.is_companion(path.name)]
     options.passed_over.update("folders" if path.is_dir() else kind_of(path.name) for path in unread)
+    options.files_read += [path for path in contents if path not in unread]
     entries = _read_members(members, options) if members else _read_together(arrays, folder, options)
     return _settled(entries, folder, options)
 

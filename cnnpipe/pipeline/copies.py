@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from cnnpipe.core.copies.clusters import count_copies, number_pictures
-from cnnpipe.core.copies.fingerprints import LENGTH
+from cnnpipe.core.copies.signatures import LENGTH
 from cnnpipe.core.hashes import is_among
 from cnnpipe.core.regions import Array
 from cnnpipe.core.splits import merge_groups, number_in_order
@@ -35,7 +35,7 @@ def compare_with_training(columns: Columns, scored: Array, model: ModelArtifact)
     parts = [(columns, scored)]
     if model.has_input(input_role(0)):
         training = MapsArtifact(model.input_path(input_role(0))).columns()
-        if "fingerprint" in training and "fingerprint" in columns:
+        if "signature" in training and "signature" in columns:
             parts.append((training, is_among(training["pixel_hash"], model["trained_on"]) & _is_original(training)))
     pictures, trained_on = np.split(_number_pictures(parts), [np.count_nonzero(scored)])
     groups = merge_groups(number_in_order(columns["group"][scored]), number_in_order(pictures))
@@ -48,15 +48,15 @@ def _is_original(columns: Columns) -> Array:
 
 
 def _number_pictures(parts: Sequence[tuple[Columns, Array]]) -> Array:
-    """For the chosen images of each part in turn. Maps without fingerprints show only identical images."""
+    """For the chosen images of each part in turn. Maps without signatures show only identical images."""
     blank = np.zeros(LENGTH, np.int8)
-    fingerprints = [
-        columns.get("fingerprint", np.broadcast_to(blank, (len(chosen), LENGTH)))[chosen] for columns, chosen in parts
+    signatures = [
+        columns.get("signature", np.broadcast_to(blank, (len(chosen), LENGTH)))[chosen] for columns, chosen in parts
     ]
     hashes, labels = (
         np.concatenate([columns[name][chosen] for columns, chosen in parts]) for name in ("pixel_hash", "label")
     )
-    return number_pictures(hashes, np.concatenate(fingerprints), labels)
+    return number_pictures(hashes, np.concatenate(signatures), labels)
 
 
 def _merged(groups: Array, pictures: Array, has_picture: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnnpipe.core.copies.fingerprints import LENGTH, fingerprints_of
+from cnnpipe.core.copies.signatures import LENGTH, signatures_of
 from cnnpipe.core.hashes import pixel_hash
 from cnnpipe.core.loading import Loading
 from cnnpipe.core.ranges import magnitudes_of
@@ -34,7 +34,7 @@ FACTS = np.dtype(
         ("has_other_pages", bool),
         ("dtype", "U7"),
         ("magnitudes", float, 2),
-        ("fingerprint", np.int8, LENGTH),
+        ("signature", np.int8, LENGTH),
     ]
 )
 
@@ -110,7 +110,7 @@ class Intake:
         if not images:
             return Batch(np.empty((0, *self.loading.shape), self.loading.dtype), np.empty(0, FACTS), skipped)
         pixels, facts = np.array(images), np.array(records, FACTS)
-        facts["magnitudes"], facts["fingerprint"] = magnitudes_of(pixels), fingerprints_of(pixels)
+        facts["magnitudes"], facts["signature"] = magnitudes_of(pixels), signatures_of(pixels)
         return Batch(pixels, facts, skipped)
 
 
@@ -156,4 +156,4 @@ def entry_columns(entries: Sequence[Entry]) -> dict[str, Array]:
 
 def fact_columns(facts: Array, loading: Loading) -> dict[str, Array]:
     peaks, levels = facts["magnitudes"].T / loading.full_scale
-    return {"pixel_hash": facts["hash"], "fingerprint": facts["fingerprint"], "peak": peaks, "level": levels}
+    return {"pixel_hash": facts["hash"], "signature": facts["signature"], "peak": peaks, "level": levels}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnnpipe.core.budget import NUMBA_BYTES, Memory, MiB
 from cnnpipe.core.loading import Loading
 from cnnpipe.core.maps import Maps
 from cnnpipe.core.ranges import ValueRange
@@ -73,10 +74,20 @@ class Replay:
         facts = [{loading: batch.facts for loading, batch in parts.items()} for parts in loaded]
         return {loading: np.concatenate([part[loading] for part in facts]) for loading in self._intakes}
 
-    def _batches(self, entries: Sequence[Entry], n_threads: int) -> list[slice]:
+    @property
+    def memory(self) -> Memory:
+        """A block is what one thread holds: two batches, with their temporaries."""
+        n_values = self._values_an_image * min(_MOST_BATCH_IMAGES, max(1, _BATCH_VALUES // self._values_an_image))
+        return Memory(NUMBA_BYTES * any(self._chains), 16 * n_values + 32 * MiB)
+
+    @property
+    def _values_an_image(self) -> int:
         kept = {layer.steps: layer.kept_values for chain in self._chains if chain for layer in chain.layers}
-        values = sum(kept.values()) + sum(math.prod(loading.shape) for loading in self._intakes)
-        return spans(len(entries), min(_MOST_BATCH_IMAGES, max(4, len(entries) // n_threads), _BATCH_VALUES // values))
+        return sum(kept.values()) + sum(math.prod(loading.shape) for loading in self._intakes)
+
+    def _batches(self, entries: Sequence[Entry], n_threads: int) -> list[slice]:
+        most_images = min(_MOST_BATCH_IMAGES, _BATCH_VALUES // self._values_an_image)
+        return spans(len(entries), min(most_images, max(4, len(entries) // n_threads)))
 
     def _load(self, entries: Sequence[Entry], span: slice) -> dict[Loading, Batch]:
         batches = {loading: intake.batch(entries, span) for loading, intake in self._intakes.items()}

@@ -182,7 +182,7 @@ def keep_sample(entries: list[Entry], count: int, seed: int) -> list[Entry]:
 
 def with_holdout(entries: list[Entry], facts: Array, fraction: float, seed: int) -> list[Entry]:
     """Copies and near copies stay on one side, like a group."""
-    columns = entry_columns(entries) | {"pixel_hash": facts["hash"], "fingerprint": facts["fingerprint"]}
+    columns = entry_columns(entries) | {"pixel_hash": facts["hash"], "signature": facts["signature"]}
     is_train, held = columns["split"] == "train", np.zeros(len(entries), bool)
     if not is_train.any():
         raise CnnpipeError(f"--holdout needs labelled images; {LABEL_SOURCES}")

@@ -1,4 +1,4 @@
-"""Writes the `data` of a maps artifact from images that arrive in order."""
+"""Writes an array from images that arrive in order, holding one chunk's worth at most."""
 
 import dataclasses
 
@@ -14,17 +14,14 @@ from cnnpipe.store.maps import DIMENSIONS
 _CHUNK_BYTES = 2**21  # Small, because every block of a later stage reads whole chunks.
 
 
-class Appender:
-    def __init__(self, draft: Draft, most_images: int, image_shape: Shape, dtype: np.dtype[np.generic]) -> None:
-        rows, columns, n_channels = image_shape
-        n_images, *size = fit_block((rows, columns), _CHUNK_BYTES // (n_channels * dtype.itemsize))
-        self.batch_size = min(n_images, most_images, 1024)
-        self._chunking = Chunking(
-            (most_images, *image_shape), (self.batch_size, *size, n_channels), dtype.name, DIMENSIONS
-        )
-        destination.require_space(draft.path, self._chunking.n_bytes)
-        self._draft, self._folder = draft, draft.array_folder("data")
-        self._waiting = aligned_empty((self.batch_size, *image_shape), dtype)
+class ArrayAppender:
+    """`chunking` has the most images that may come."""
+
+    def __init__(self, draft: Draft, name: str, chunking: Chunking) -> None:
+        destination.require_space(draft.path, chunking.n_bytes)
+        self.batch_size = chunking.chunks[0]
+        self._draft, self._name, self._chunking, self._folder = draft, name, chunking, draft.array_folder(name)
+        self._waiting = aligned_empty((self.batch_size, *chunking.shape[1:]), chunking.dtype)
         self._n_images = 0
         self._checksums: list[int] = []
 
@@ -47,11 +44,30 @@ class Appender:
             values = images[:, *self._chunking.region(number)[1:]]
             self._checksums.append(self._chunking.write_chunk(self._folder, number, values))
 
-    def close(self, full_scale: float) -> None:
+    def finish(self, **attributes: float) -> None:
         if filled := self._n_images % self.batch_size:
             self._write(self._waiting[:filled])
-        attributes = {} if self._waiting.dtype.kind == "f" else {"scale_factor": 1 / full_scale}
         shape = self._n_images, *self._chunking.shape[1:]
-        self._draft.register(
-            "data", dataclasses.replace(self._chunking, shape=shape, attributes=attributes), self._checksums
-        )
+        chunking = dataclasses.replace(self._chunking, shape=shape, attributes=attributes)
+        self._draft.register(self._name, chunking, self._checksums)
+
+
+class ScoreAppender(ArrayAppender):
+    """A value for each image and class."""
+
+    def __init__(self, draft: Draft, name: str, n_images: int, n_classes: int) -> None:
+        chunks = min(n_images, max(1, _CHUNK_BYTES // (8 * n_classes))), n_classes
+        super().__init__(draft, name, Chunking((n_images, n_classes), chunks, "float64", ("image", "class")))
+
+
+class Appender(ArrayAppender):
+    """The `data` of a maps artifact."""
+
+    def __init__(self, draft: Draft, most_images: int, image_shape: Shape, dtype: np.dtype[np.generic]) -> None:
+        rows, columns, n_channels = image_shape
+        n_images, *size = fit_block((rows, columns), _CHUNK_BYTES // (n_channels * dtype.itemsize))
+        chunks = min(n_images, most_images, 1024), *size, n_channels
+        super().__init__(draft, "data", Chunking((most_images, *image_shape), chunks, dtype.name, DIMENSIONS))
+
+    def close(self, full_scale: float) -> None:
+        self.finish(**({} if self._waiting.dtype.kind == "f" else {"scale_factor": 1 / full_scale}))

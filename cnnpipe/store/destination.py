@@ -3,16 +3,19 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.running.progress import format_bytes
 from cnnpipe.store.files import replacing
 from cnnpipe.store.metadata import FORMAT_VERSION, METADATA, peek
+from cnnpipe.store.sources import require_no_source
 
 _SAME_STAGE = {"extract": "pool"}
 _FILE_SUFFIXES = (".csv", ".json", ".mat", ".npy", ".npz", ".png")
+_VISIBLE_DROPPINGS = ("thumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir")
+_REPOSITORIES = (".git", ".hg", ".svn")
 _SPARE_BYTES = 2**18  # For metadata and partly filled disk blocks.
 
 
@@ -44,13 +47,19 @@ def require_replaceable(output: Path, stage: str) -> None:
         raise CnnpipeError(f"{output} exists and {found}; name another output with -o, or remove it yourself")
     if earlier["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise CnnpipeError(f"{output} has format version {earlier['format_version']}; upgrade cnnpipe or use -o")
-    for parent, _, names in os.walk(output):
+    for parent, folders, names in os.walk(output):
+        folders[:] = [name for name in folders if not _is_dropping(name)]
         for name in names:
             is_chunk = name.startswith("c.") and name[2:].replace(".", "").isdecimal()
-            if not is_chunk and name not in (METADATA, ".DS_Store"):
+            if not (is_chunk or name == METADATA or _is_dropping(name)):
                 raise CnnpipeError(
                     f"{Path(parent, name)} is not part of the artifact and would be lost; move it out, or use -o"
                 )
+
+
+def _is_dropping(name: str) -> bool:
+    """What file managers, notebooks and file servers leave in any folder. A repository is somebody's work."""
+    return name.lower() in _VISIBLE_DROPPINGS or (name.startswith(".") and name not in _REPOSITORIES)
 
 
 def require_space(output: Path, n_bytes: int, remedy: str = "") -> None:
@@ -64,9 +73,10 @@ def require_space(output: Path, n_bytes: int, remedy: str = "") -> None:
 
 
 @contextlib.contextmanager
-def plain_file(output: Path, inputs: Iterable[Path], n_bytes: int) -> Iterator[Path]:
-    """Where `show`, `export` and `predict` write. They replace nothing but a plain file, atomically."""
+def plain_file(output: Path, inputs: Sequence[Path], n_bytes: int) -> Iterator[Path]:
+    """Where `show`, `export` and `predict` write. They replace, atomically, only a plain file that is no source."""
     require_apart(output, inputs)
+    require_no_source(output, inputs)
     if output.exists() and not output.is_file():
         raise CnnpipeError(f"{output} exists and is not a plain file; name another output with -o")
     require_space(output, n_bytes)

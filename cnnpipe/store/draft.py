@@ -17,6 +17,7 @@ from cnnpipe.store.artifact import Artifact, input_record
 from cnnpipe.store.chunks import Chunking
 from cnnpipe.store.files import TEMPORARY_SUFFIX, flush, stored_checksum
 from cnnpipe.store.metadata import FORMAT_VERSION, metadata_files, pack_checksums, peek
+from cnnpipe.store.sources import record_sources
 
 JOB_FILE = "job.json"  # In a shared folder: what its blocks are computed from.
 _CHUNK_BYTES = 2**24
@@ -42,6 +43,7 @@ class Draft:
         self.content_hash = content_hash
         self.folder = folders.own_folder(self.target, content_hash or _PRIVATE)
         self.records = {role: input_record(a.path, a.content_hash, self.path) for role, a in self.inputs.items()}
+        self._sources = record_sources(self.path, self._stamps, self.inputs.values())
         self._chunkings: dict[str, Chunking] = {}
         self._checksums: dict[str, Sequence[int]] = {}
 
@@ -105,6 +107,7 @@ class Draft:
             "parameters": parameters,
             "content_hash": content_hash,
             "inputs": self.records,
+            "sources": self._sources,
             **attributes,
             "checksums": checksums,
         }

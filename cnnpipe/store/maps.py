@@ -22,7 +22,7 @@ from cnnpipe.store.draft import Draft
 from cnnpipe.store.recipes import read_recipe, recipe_hash, write_recipe
 
 DIMENSIONS = ("image", "row", "column", "channel")
-COLUMNS = ("id", "label", "split", "group", "target", "pixel_hash", "fingerprint", "peak", "level")
+COLUMNS = ("id", "label", "split", "group", "target", "pixel_hash", "signature", "peak", "level")
 MIRROR_SUFFIX = "#mirrored"
 _BATCH_VALUES = 2**20
 

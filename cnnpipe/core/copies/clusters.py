@@ -19,18 +19,18 @@ from cnnpipe.core.splits import number_in_order
 _SURE, _FARTHEST = 0.06, 0.1
 _GAP = 4  # A cluster stands apart if the next image is this many times farther than its own are from each other.
 _MOST_LOOSE_COPIES = 18  # So few are copies without such a gap, if nothing else is near them.
-_LEAST_DISTANCE = 5e-4  # The fingerprints' rounding.
+_LEAST_DISTANCE = 5e-4  # The signatures' rounding.
 
 
-def number_pictures(pixel_hashes: Array, fingerprints: Array, labels: Array) -> Array:
+def number_pictures(pixel_hashes: Array, signatures: Array, labels: Array) -> Array:
     """A number an image, which copies share. Identical images always do, unless they are blank."""
     identical = number_in_order(
         -index if value == FLAT_IMAGE else value for index, value in enumerate(pixel_hashes.tolist())
     )
     firsts = np.unique(identical, return_index=True)[1]
-    compared = firsts[fingerprints[firsts].any(axis=1)]
+    compared = firsts[signatures[firsts].any(axis=1)]
     pictures = np.arange(len(identical))
-    pictures[compared] = compared[_number_near_copies(fingerprints[compared], number_in_order(labels[compared]))]
+    pictures[compared] = compared[_number_near_copies(signatures[compared], number_in_order(labels[compared]))]
     return number_in_order(pictures[firsts[identical]])
 
 
@@ -46,7 +46,7 @@ class _Cluster:
     longest_link: float = 0.0
 
 
-def _number_near_copies(fingerprints: Array, classes: Array) -> Array:
+def _number_near_copies(signatures: Array, classes: Array) -> Array:
     """Link the nearest pairs first, and keep the largest clusters on the way that look like copies."""
     numbers, class_sizes = np.arange(len(classes)), np.bincount(classes)
 
@@ -58,7 +58,7 @@ def _number_near_copies(fingerprints: Array, classes: Array) -> Array:
             if all(count <= max(2, class_sizes[number] / 2) for number, count in counts.items()):
                 numbers[cluster.members] = cluster.members[0]
 
-    pairs, distances = similar_pairs(fingerprints, _FARTHEST)
+    pairs, distances = similar_pairs(signatures, _FARTHEST)
     cluster_of = {image: _Cluster([image]) for image in np.unique(pairs).tolist()}
     for (one, other), distance in zip(pairs, distances, strict=True):
         smaller, larger = sorted((cluster_of[one], cluster_of[other]), key=lambda cluster: len(cluster.members))

@@ -16,6 +16,10 @@ class LinearModel:
     classes: Array | None
     temperature: float | None = None  # With one, a ridge classifier gives probabilities.
 
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.loss == "softmax" or self.temperature is not None
+
     def scores(self, rows: Array) -> Array:
         """(image, class), in float64: with standardizing folded in, the terms can be large and cancel."""
         scores: Array = rows.astype(np.float64) @ self.weights.T + self.intercept
@@ -25,9 +29,7 @@ class LinearModel:
         return scores[:, 0] if self.classes is None else self.classes[scores.argmax(axis=1)]
 
     def probabilities(self, scores: Array) -> Array | None:
-        if self.loss == "softmax":
-            return softmax(scores)
-        return None if self.temperature is None else softmax(scores / self.temperature)
+        return softmax(scores / (self.temperature or 1)) if self.gives_probabilities else None
 
 
 def softmax(scores: Array) -> Array:

@@ -100,8 +100,8 @@ class Problem:
 
     @property
     def baseline(self) -> float:
-        """The score of always answering the majority class, or the mean."""
-        return 0.0 if self.is_numeric else float(np.bincount(self.truth, self.weights).max())
+        """The accuracy of always answering the majority class."""
+        return float(np.bincount(self.truth, self.weights).max())
 
     def likely_decay(self, total_variance: float) -> float:
         """Where signal and noise are equal, the best ridge decay is the columns' total variance over the rows."""

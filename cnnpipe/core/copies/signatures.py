@@ -15,12 +15,13 @@ LENGTH = len(_DOWN)
 
 # Horizons, gradients and letterbox bars run right across a picture, and unrelated pictures share them.
 _WEIGHTS = np.where(_DOWN * _ACROSS, 1, 0.25)
+_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)  # As a grey copy of a photograph is made.
 _FEWEST_PIXELS = 64  # Smaller images resemble each other by chance.
 _ROUNDING = 1e-5  # Of the mean brightness.
 _CACHED_VALUES = 2**16
 
 
-def fingerprints_of(images: Array) -> Array:
+def signatures_of(images: Array) -> Array:
     """(image, LENGTH) int8, from (image, row, column, channel). Zeros for an image that is flat or tiny."""
     n_images, n_rows, n_columns, n_channels = images.shape
     if n_rows * n_columns < _FEWEST_PIXELS:
@@ -30,12 +31,13 @@ def fingerprints_of(images: Array) -> Array:
     for some in spans(n_images, _CACHED_VALUES // lines[0].size):
         for rows in spans(n_rows, _CACHED_VALUES // lines.shape[2]):
             profiles[some] += _waves(n_rows)[:, rows] @ lines[some, rows].astype(dtype, copy=False)
-    spectra = profiles @ np.repeat(_waves(n_columns).T, n_channels, axis=0)
+    brightness = _LUMA if n_channels == 3 else np.ones((n_channels, 1), np.float32)
+    spectra = profiles @ np.kron(_waves(n_columns).T, brightness)
     weighted = spectra[:, _DOWN, _ACROSS] * _WEIGHTS
     peaks = np.abs(weighted).max(axis=1, keepdims=True)
     is_flat = peaks <= _ROUNDING * np.abs(spectra[:, :1, 0])
-    fingerprints: Array = np.rint(127 * weighted / np.where(is_flat, np.inf, peaks)).astype(np.int8)
-    return fingerprints
+    signatures: Array = np.rint(127 * weighted / np.where(is_flat, np.inf, peaks)).astype(np.int8)
+    return signatures
 
 
 @functools.cache
@@ -48,7 +50,7 @@ def _waves(length: int) -> Array:
 
 
 def symmetries() -> list[tuple[Array, Array]]:
-    """For each of the eight turns and mirrors, the order and the signs that it gives a fingerprint."""
+    """For each of the eight turns and mirrors, the order and the signs that it gives a signature."""
     as_is, transposed = np.arange(LENGTH), np.lexsort((_DOWN, _ACROSS))
     mirrors = [np.float32(down**_DOWN * across**_ACROSS) for down in (1, -1) for across in (1, -1)]
     return [(order, np.asarray(signs)) for order in (as_is, transposed) for signs in mirrors]

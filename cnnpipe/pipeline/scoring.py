@@ -1,0 +1,100 @@
+"""Scores a model's predictions a batch at a time, into an evaluation's arrays and its report."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from cnnpipe.core.budget import COLUMN_BYTES, PYTHON_BYTES, MiB
+from cnnpipe.core.linear.metrics import beats_baseline, classification_report, natural_order, regression_report
+from cnnpipe.core.linear.model import LinearModel
+from cnnpipe.core.regions import Array, spans
+from cnnpipe.pipeline.copies import compare_with_training
+from cnnpipe.pipeline.rows import Rows
+from cnnpipe.running.progress import log
+from cnnpipe.store.appender import ScoreAppender
+from cnnpipe.store.draft import Draft
+from cnnpipe.store.models import ModelArtifact
+
+_BATCH_SCORES = 2**19
+_CONFUSION_BYTES = 120  # For each pair of classes: the report holds the matrix as Python lists, and then as JSON.
+
+
+def scoring_bytes(trained: ModelArtifact, n_images: int) -> int:
+    """The memory that scoring takes, apart from reading the features."""
+    n_classes, n_inputs = trained.chunkings["weights"].shape
+    n_compared = n_images + math.prod(trained.chunkings["trained_on"].shape)
+    weights_and_batches = 8 * n_classes * n_inputs + 64 * MiB
+    return PYTHON_BYTES + COLUMN_BYTES * n_compared + weights_and_batches + _CONFUSION_BYTES * n_classes**2
+
+
+def score_into(draft: Draft, trained: ModelArtifact, dataset: Rows, chosen: Array) -> dict[str, Any]:
+    """Store the chosen images' predictions, and return the report on them."""
+    model, ids, labels = trained.model, dataset.columns["id"][chosen], dataset.columns["label"][chosen]
+    predictions = np.concatenate(list(_predict_into(draft, model, dataset.rows(chosen), len(ids))))
+    for name, values in (("id", ids), ("label", labels), ("prediction", predictions)):
+        draft.put(name, values, "image")
+    is_copy, n_groups = compare_with_training(dataset.columns, chosen, trained)
+    if model.classes is None:
+        truth, score_name = dataset.columns["target"][chosen], "r2"
+        report = regression_report(truth, predictions)
+        draft.put("target", truth, "image")
+    else:
+        truth, score_name = labels, "accuracy"
+        report = _classification(truth, predictions, model.classes.tolist(), n_groups)
+        draft.put("confusion", np.array(report["confusion"]), "true_class", "predicted_class")
+        draft.put("classes", model.classes, "class")
+    if report[score_name] is not None:
+        warn_of_no_skill(report[score_name], report.get("majority_baseline"), n_groups)
+
+    report["near_copies"] = None if is_copy is None else int(np.count_nonzero(is_copy))
+    report[f"{score_name}_without_near_copies"] = (
+        None if is_copy is None else _score(truth[~is_copy], predictions[~is_copy])
+    )
+    if is_copy is not None:
+        draft.put("near_copy", is_copy, "image")
+    return report
+
+
+def warn_of_no_skill(score: float, majority_share: float | None, n_groups: int) -> None:
+    """`score` is an accuracy or, with no `majority_share`, an R²."""
+    if majority_share is None and score <= 0:
+        log.warning("the model does no better than always answering the mean; check the targets, or try other features")
+    if majority_share is not None and not beats_baseline(score, majority_share, n_groups):
+        log.warning(
+            f"the model does no better than the majority class, within chance ({score:.1%} against "
+            f"{majority_share:.1%}); check the labels, or try other features"
+        )
+
+
+def _predict_into(draft: Draft, model: LinearModel, batches: Iterator[Array], n_images: int) -> Iterator[Array]:
+    """Each batch's predictions. With many classes the scores would not fit in memory, so they go straight to disk."""
+    n_outputs = len(model.intercept)
+    names = [] if model.classes is None else ["score", "probability"] if model.gives_probabilities else ["score"]
+    appenders = {name: ScoreAppender(draft, name, n_images, n_outputs) for name in names}
+    for batch in batches:
+        for rows in spans(len(batch), _BATCH_SCORES // n_outputs):
+            scores = model.scores(batch[rows])
+            for name, values in (("score", scores), ("probability", model.probabilities(scores))):
+                if name in appenders and values is not None:
+                    appenders[name].append(values)
+            yield model.predictions(scores)
+    for appender in appenders.values():
+        appender.finish()
+
+
+def _classification(labels: Array, predictions: Array, known: list[str], n_groups: int) -> dict[str, Any]:
+    unseen = natural_order(set(labels) - set(known))
+    if unseen:
+        log.warning(f"the model never saw the labels {', '.join(unseen)}; those images count as mistakes")
+    return classification_report(labels, predictions, known + unseen, n_groups) | {"unseen_classes": unseen}
+
+
+def _score(truth: Array, predictions: Array) -> float | None:
+    if not len(truth):
+        return None
+    score: float | None = (
+        regression_report(truth, predictions)["r2"] if truth.dtype.kind == "f" else float(np.mean(predictions == truth))
+    )
+    return score
