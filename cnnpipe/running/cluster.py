@@ -7,7 +7,7 @@ import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from cnnpipe import __version__
+import cnnpipe
 from cnnpipe.errors import CnnpipeError, missing_extra
 from cnnpipe.running.progress import log
 
@@ -28,7 +28,7 @@ def map_on_cluster(
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise CnnpipeError(f"no Dask scheduler answers at {address} ({error}); check the address") from error
-    name, our_version = f"{function.__module__}:{function.__name__}", __version__
+    name, our_version = f"{function.__module__}:{function.__name__}", cnnpipe.__version__
 
     def fill_block(*arguments: object) -> Any:
         """Travels by value, so that the scheduler needs no cnnpipe and a worker without it can say so."""
