@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from cnnpipe.commands.train import train
     from cnnpipe.commands.verify import verify
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CnnpipeError",
     "convolve",

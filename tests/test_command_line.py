@@ -131,6 +131,7 @@ def test_imports_point_one_way(package):
     assert {name.split(".")[1] for name in imported if name.startswith("cnnpipe.")} <= {
         package,
         "errors",
+        "__version__",
         *MAY_IMPORT[package],
     }
     assert not {name.split(".")[0] for name in imported} & {"torch", "onnxruntime", "sklearn", "pickle"}

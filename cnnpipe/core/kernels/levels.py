@@ -41,26 +41,40 @@ def centre(raw: Array, scale: float, sums: Array, pixels: Array, means: Array, v
 def contrast_gains(
     raw: Array, factors: Array, shifts: Array, patch: Size, stride: Size, floor: float, sums: Array, gains: Array
 ) -> None:
-    """gains (image, row, column) = 1 / √(variance of the patch of raw · factors − shifts, + floor)."""
+    """gains (image, row, column) = 1 / √(variance of the patch of raw · factors − shifts, + floor).
+
+    `sums` (3, at least 2 rows, column) is scratch space: for values, for their squares, and for one row of patches.
+    """
     n_images, pixel_rows, pixel_columns, n_channels = raw.shape
     share = 1 / (patch[0] * patch[1] * n_channels)
     for image in range(n_images):
         for y in range(pixel_rows):
+            totals, squares = sums[0, y], sums[1, y]
             for x in range(pixel_columns):
-                total = squares = 0.0
-                for channel in range(n_channels):
-                    value = raw[image, y, x, channel] * factors[channel] - shifts[channel]
-                    total, squares = total + value, squares + value * value
-                sums[y, x, 0], sums[y, x, 1] = total, squares
+                totals[x] = squares[x] = 0
+            for channel in range(n_channels):  # Outermost, so that no sum waits for the one before.
+                factor, shift = factors[channel], shifts[channel]
+                for x in range(pixel_columns):
+                    value = raw[image, y, x, channel] * factor - shift
+                    totals[x] += value
+                    squares[x] += value * value
         for row in range(gains.shape[1]):
             # Rows above this patch are not needed again, so its first row can hold the column sums.
             top = row * stride[0]
-            for y in range(top + 1, top + patch[0]):
+            for kind in range(2):
+                column_sums, patch_sums = sums[kind, top], sums[2, kind]
+                for y in range(top + 1, top + patch[0]):
+                    below = sums[kind, y]
+                    for x in range(pixel_columns):
+                        column_sums[x] += below[x]
                 for x in range(pixel_columns):
-                    sums[top, x, 0] += sums[y, x, 0]
-                    sums[top, x, 1] += sums[y, x, 1]
+                    patch_sums[x] = column_sums[x]
+                for right in range(1, patch[1]):
+                    shifted = column_sums[right:]
+                    for x in range(pixel_columns - patch[1] + 1):
+                        patch_sums[x] += shifted[x]
+            totals, squares = sums[2, 0], sums[2, 1]
+            for x in range(pixel_columns - patch[1] + 1):
+                totals[x] = 1 / np.sqrt(max(squares[x] * share - (totals[x] * share) ** 2, 0) + floor)
             for column in range(gains.shape[2]):
-                total = squares = 0.0
-                for x in range(column * stride[1], column * stride[1] + patch[1]):
-                    total, squares = total + sums[top, x, 0], squares + sums[top, x, 1]
-                gains[image, row, column] = 1 / np.sqrt(max(squares * share - (total * share) ** 2, 0) + floor)
+                gains[image, row, column] = totals[column * stride[1]]

@@ -1,4 +1,4 @@
-"""Chooses between the direct route and Fourier tiles of each size, from shapes alone.
+"""Chooses between the direct route, and Fourier or Winograd tiles of each size, from shapes alone.
 
 Costs are in units of one tap of the direct route for a pack of 32 features. They were fitted to
 timings of 45 shapes, and only rank the choices.
@@ -12,6 +12,9 @@ from cnnpipe.core.regions import Size, ceil_div
 
 LENGTHS = (8, 12, 16, 20, 24, 32, 36, 48, 64, 96, 128)
 ONE_ROW_LENGTHS = (*LENGTHS, 192, 256, 512, 1024)
+WINOGRAD_TILES_AT_ONCE = 48
+_LONGEST_WINOGRAD = 6
+_FEWEST_WINOGRAD_PLANES = 8
 PACK = 32
 QUAD = 4
 _PACK_BYTES = 4 * PACK
@@ -26,17 +29,27 @@ class Route:
     stride: Size
     n_channels: int
     tile: Size | None = None  # None is the direct route.
+    is_winograd: bool = False
 
     @property
     def n_planes(self) -> int:
         return self.n_channels * self.stride[0] * self.stride[1]
 
     @property
+    def reach(self) -> Size:
+        """The patch's size on the planes."""
+        return ceil_div(self.patch[0], self.stride[0]), ceil_div(self.patch[1], self.stride[1])
+
+    @property
     def step(self) -> Size:
         """The outputs that one tile gives."""
         assert self.tile
-        rows, columns = (n - ceil_div(p, s) + 1 for n, p, s in zip(self.tile, self.patch, self.stride, strict=True))
-        return rows, columns
+        return self.tile[0] - self.reach[0] + 1, self.tile[1] - self.reach[1] + 1
+
+    @property
+    def rounding(self) -> float:
+        """How many times float32's precision a response may be off, beside the other routes."""
+        return 3.0 if self.is_winograd else 1.0
 
     @property
     def n_tiles(self) -> int:
@@ -56,7 +69,10 @@ class Route:
         """What one call needs beside the pixels: gains and offsets, and any spectra and grids."""
         per_position = 4 * n_images + 16 * math.prod(self.stride) + _PACK_BYTES // self.size[0]
         n_bytes = math.prod(self.size) * per_position
-        if self.tile:
+        if self.tile and self.is_winograd:
+            values = n_images * self.n_tiles * math.prod(self.tile) + 42 * WINOGRAD_TILES_AT_ONCE
+            n_bytes += 4 * values * (self.n_planes + PACK) + 80 * WINOGRAD_TILES_AT_ONCE * _PACK_BYTES
+        elif self.tile:
             spectra = (n_images * self.n_tiles + QUAD) * math.prod(self.tile) * (self.n_planes + 3) * 8
             n_bytes += spectra + (self.tiles_at_once + 2 * QUAD) * math.prod(self.tile) * _PACK_BYTES
         return n_bytes
@@ -66,6 +82,10 @@ class Route:
         if self.tile is None:
             return rows * ceil_div(columns, 6) * 6 * self.filter_values
         tile_rows, tile_columns = self.tile
+        if self.is_winograd:
+            passes_in = 6 * 2 * tile_rows * tile_columns * ceil_div(self.n_planes, PACK // 2) / 2
+            passes_out = 6 * tile_columns * (tile_rows + self.step[0])
+            return 1.1 * self.n_tiles * (self.filter_values + 2 * passes_out + 3 * passes_in / n_packs)
         working_bytes = (self.filter_values + QUAD * self.step[0] * tile_columns) * _PACK_BYTES
         overflow = max(0, math.log2(working_bytes / _CACHE_BYTES))
         # Each plane is multiplied for every pack, and transformed once for them all.
@@ -82,8 +102,13 @@ def _transform_cost(length: int) -> float:
 def candidates(like: Route) -> list[Route]:
     """Every route for the same shapes, the direct one first."""
     tiles = [(1, length) for length in ONE_ROW_LENGTHS] + list(itertools.product(LENGTHS, LENGTHS))
-    routes = (replace(like, tile=tile) for tile in tiles)
-    return [replace(like, tile=None), *(route for route in routes if min(route.step) > 0)]
+    routes = [replace(like, tile=tile, is_winograd=False) for tile in tiles]
+    if like.n_planes >= _FEWEST_WINOGRAD_PLANES:
+        lengths = (range(reach, _LONGEST_WINOGRAD + 1) for reach in like.reach)
+        routes += [
+            replace(like, tile=(rows, columns), is_winograd=True) for rows, columns in itertools.product(*lengths)
+        ]
+    return [replace(like, tile=None, is_winograd=False), *(route for route in routes if min(route.step) > 0)]
 
 
 def choose_route(direct: Route, n_features: int, batch: int) -> Route:

@@ -128,4 +128,9 @@ def output_shape(steps: tuple[Step, ...], shape: Shape) -> Shape:
 
 def raised(values: Array, power: float) -> Array:
     """Each value's magnitude to a power, in place."""
-    return values if power == 1 else np.copysign(np.abs(values) ** power, values, out=values)
+    if power == 1:
+        return values
+    if values.min() >= 0:
+        values **= power
+        return values
+    return np.copysign(np.abs(values) ** power, values, out=values)

@@ -1,0 +1,128 @@
+"""For each route: how filters and scratch space are laid out, and the call to its kernel."""
+
+import math
+from typing import Protocol
+
+import numpy as np
+
+from cnnpipe.core.buffers import aligned_empty
+from cnnpipe.core.kernels.compiler import LANES
+from cnnpipe.core.kernels.direct import LINE_LENGTH, convolve_directly
+from cnnpipe.core.kernels.fourier import transform_address
+from cnnpipe.core.kernels.routes import QUAD, WINOGRAD_TILES_AT_ONCE, Route
+from cnnpipe.core.kernels.simd import WIDTH
+from cnnpipe.core.kernels.sinks import Response, Sinks
+from cnnpipe.core.kernels.spectral import PLANES_A_BLOCK, Tiling, convolve_spectra, transform_tiles
+from cnnpipe.core.kernels.winograd import SIX, Tiles, convolve_tiles, matrices
+from cnnpipe.core.regions import Array, Shape, ceil_div, whole
+
+
+class Way(Protocol):
+    """It is made from a route and the filters in packs: (pack, lane, row, column, channel)."""
+
+    def convolve(self, pixels: Array, images: Array, response: Response, sinks: Sinks) -> None: ...
+
+
+def floats(*shape: int) -> Array:
+    return aligned_empty(shape, np.float32)
+
+
+class DirectWay:
+    def __init__(self, packs: Array, route: Route) -> None:
+        n_packs, _, rows, columns, n_channels = packs.shape
+        self._route, self._taps = route, floats(n_packs, rows, columns * n_channels, WIDTH)
+        self._taps[:] = np.moveaxis(packs, 1, -1).reshape(self._taps.shape)
+
+    def convolve(self, pixels: Array, images: Array, response: Response, sinks: Sinks) -> None:
+        convolve_directly(pixels, images, self._taps, self._route.stride, floats(LINE_LENGTH * WIDTH), response, sinks)
+
+
+class FourierWay:
+    def __init__(self, packs: Array, route: Route) -> None:
+        """The spectra are scaled so that the kernels' transforms need no division."""
+        assert route.tile
+        self._route, self._tile = route, route.tile
+        self._transforms = [tuple(map(transform_address, route.tile, kept)) for kept in (route.tile, route.step)]
+        down, along = (
+            (np.exp(2j * np.pi * np.outer(np.arange(length), np.arange(taps)) / length) / length).astype(np.complex64)
+            for length, taps in zip(route.tile, route.reach, strict=True)
+        )
+        self._spectra = floats(len(packs), math.prod(route.tile), route.n_planes, WIDTH)
+        for pack, spectrum in zip(packs, self._spectra, strict=True):
+            transformed = _transformed((pack[:LANES] + 1j * pack[LANES:]).astype(np.complex64), route, down, along)
+            spectrum[..., :LANES], spectrum[..., LANES:] = transformed.real, transformed.imag
+
+    def convolve(self, pixels: Array, images: Array, response: Response, sinks: Sinks) -> None:
+        route, (rows, columns), origins = self._route, self._tile, _origins(images, self._route, sinks)
+        tiling = Tiling(origins, self._tile, route.step, route.stride, *self._transforms)
+        spectra = floats(ceil_div(len(origins), QUAD), rows * columns, ceil_div(route.n_planes, PLANES_A_BLOCK), WIDTH)
+        # The spare column keeps a column's values from all falling in one cache set.
+        grids = floats(route.tiles_at_once, route.step[0], columns + 1, WIDTH)
+        products = floats(columns if rows == 1 else rows, QUAD, WIDTH)
+        transform_tiles(pixels, tiling, floats(rows, columns + 1, WIDTH), spectra)
+        convolve_spectra(spectra, tiling, self._spectra, products, grids, floats(columns * WIDTH), response, sinks)
+
+
+class WinogradWay:
+    def __init__(self, packs: Array, route: Route) -> None:
+        assert route.tile
+        self._route, self._tile = route, route.tile
+        down, along = map(matrices, route.tile, route.reach)
+        self._inputs, self._outputs = np.zeros((2, 2, SIX, SIX), np.float32)
+        for axis, (inputs, _, outputs) in enumerate((down, along)):
+            self._inputs[axis, : len(inputs), : len(inputs)] = inputs
+            self._outputs[axis, : len(outputs), : len(inputs)] = outputs
+        self._filters = floats(len(packs), math.prod(route.tile), route.n_planes, WIDTH)
+        for pack, points in zip(packs, self._filters, strict=True):
+            by_column = _transformed(pack, route, down.filters, along.filters).reshape(*route.tile[::-1], -1)
+            points[:] = by_column.swapaxes(0, 1).reshape(points.shape)
+
+    def convolve(self, pixels: Array, images: Array, response: Response, sinks: Sinks) -> None:
+        route, at_once, n_points = self._route, WINOGRAD_TILES_AT_ONCE, math.prod(self._tile)
+        planes = self._planes(pixels, len(sinks[0].row_cells), len(sinks[0].column_cells))
+        tiles = Tiles(_origins(images, route, sinks), self._tile, route.step, self._inputs, self._outputs)
+        # The spare vectors keep a tile's points from all falling in one cache set.
+        points = floats(n_points + SIX - 1, at_once * planes.shape[3] + WIDTH)
+        if len(tiles.origins) < at_once:
+            points.fill(0)  # Six tiles go at once, and stray subnormals would slow them all.
+        products, between = floats(n_points, at_once + 1, WIDTH), floats(SIX, SIX, WIDTH)
+        lines = floats(route.step[0], (at_once * route.step[1] + SIX + 1) * WIDTH)
+        convolve_tiles(planes, tiles, self._filters, points, products, between, lines, response, sinks)
+
+    def _planes(self, pixels: Array, *output_size: int) -> Array:
+        """A plane for each phase of each channel, with zeros out to whole tiles and vectors."""
+        route, (row_stride, column_stride) = self._route, self._route.stride
+        lengths = zip(output_size, route.step, route.reach, strict=True)
+        rows, columns = (ceil_div(length, step) * step + reach - 1 for length, step, reach in lengths)
+        padded = _with_zeros(pixels, (len(pixels), rows * row_stride, columns * column_stride, route.n_channels))
+        phases = padded.reshape(len(pixels), rows, row_stride, columns, -1).swapaxes(2, 3)
+        planes = phases.reshape(len(pixels), rows, columns, route.n_planes)
+        return _with_zeros(planes, (*planes.shape[:3], ceil_div(route.n_planes, WIDTH) * WIDTH))
+
+
+def _with_zeros(values: Array, shape: Shape) -> Array:
+    """Contiguous values of a shape that is no smaller."""
+    if values.shape == shape:
+        return np.ascontiguousarray(values)
+    padded = floats(*shape)
+    padded[whole(values.shape)] = values
+    for axis, length in enumerate(values.shape):
+        padded[(slice(None),) * axis + (slice(length, None),)] = 0
+    return padded
+
+
+def _origins(images: Array, route: Route, sinks: Sinks) -> Array:
+    """(tile, 3): the image, row and column of each tile's first output."""
+    tops = np.arange(0, len(sinks[0].row_cells), route.step[0])
+    lefts = np.arange(0, len(sinks[0].column_cells), route.step[1])
+    return np.stack(np.meshgrid(images, tops, lefts, indexing="ij"), axis=-1).reshape(-1, 3)
+
+
+def _transformed(filters: Array, route: Route, down: Array, along: Array) -> Array:
+    """(point, plane, filter), ordered by column and then by row, from (filter, row, column, channel)."""
+    (rows, columns), (row_stride, column_stride) = route.reach, route.stride
+    padded = np.zeros((rows * row_stride, columns * column_stride, route.n_channels, len(filters)), filters.dtype)
+    padded[: route.patch[0], : route.patch[1]] = np.moveaxis(filters, 0, -1)
+    phases = padded.reshape(rows, row_stride, columns, -1).swapaxes(1, 2).reshape(rows, columns, -1)
+    transformed: Array = down @ (along @ phases).swapaxes(0, 1)
+    return transformed.reshape(-1, route.n_planes, len(filters))
