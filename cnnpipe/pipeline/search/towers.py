@@ -29,7 +29,7 @@ _TOWERS: dict[str, tuple[int, Table]] = {
 _MIDDLE = {"count": 64, "alpha": 0.0, "epsilon": 0.5, "variance_floor": 0.015}
 _WIDE = {"alpha": 0.4, "epsilon": 0.3, "variance_floor": 0.015}
 
-_WIDTHS = {"none": 1024, "mirror": 1024, "all": 160}  # Of a wide bank. Each view is a pass of its own.
+_WIDTHS = {"none": 1024, "mirror": 1024, "all": 256}  # Of a wide bank. Each view is a pass of its own.
 _LEAST_WIDTH = 32
 _SECOND_SIDE = 32  # About how long the maps of the second depth are.
 _MOST_PATCH_VALUES = 512
@@ -80,14 +80,15 @@ class _Builder:
         self.outputs, self.n_columns = {STATISTICS: 0}, 0
         self._choice, self._shapes = choice, {IMAGES: shape}
         stride = max(2, round(math.sqrt(shape[0] * shape[1]) / _SECOND_SIDE))
+        wide_stride = 2 if choice.symmetry == "all" else 1  # Eight views sample the positions that it skips.
         for name, (side, settings) in _SHALLOW.items():
-            count = max(_LEAST_WIDTH, min(width // 2, 64 if side == 1 else 256))
+            count = max(_LEAST_WIDTH, min(width // 4, 64 if side == 1 else 256))
             self._add_output(name, 1, IMAGES, side, settings | {"count": count}, stride // 2)
         for name, (side, settings) in _TOWERS.items():
             if self._add_narrow(f"{name}-maps2", IMAGES, side, settings, stride):
-                self._add_output(f"{name}2", 2, f"{name}-maps2", 2, _WIDE | {"count": width})
+                self._add_output(f"{name}2", 2, f"{name}-maps2", 2, _WIDE | {"count": width}, wide_stride)
                 if self._add_narrow(f"{name}-maps3", f"{name}-maps2", 3, _MIDDLE, 2):
-                    self._add_output(f"{name}3", 3, f"{name}-maps3", 2, _WIDE | {"count": 2 * width})
+                    self._add_output(f"{name}3", 3, f"{name}-maps3", 2, _WIDE | {"count": width})
 
     def _add_bank(self, name: str, maps: str, side: int, settings: Table, stride: int = 1) -> tuple[Table, Shape]:
         """The start of the table that applies the bank, and the shape of its convolved maps."""
