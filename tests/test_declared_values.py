@@ -228,8 +228,9 @@ def test_other_names_and_compressions():
     save_picture("a/avif.jpg", PICTURE, format="AVIF", quality=100, subsampling="4:4:4")
     tifffile.imwrite("a/jpeg.svs", PICTURE, compression="jpeg", compressionargs={"level": 100})
     save_picture("a/lzw.gtif", PICTURE, format="TIFF", compression="tiff_lzw")
+    save_with_gdal("a/by-band.tif", PICTURE, compress="jpeg", interleave="band", jpeg_quality=100)
     assert np.abs(loaded("a") - PICTURE.astype(int)).mean(axis=(1, 2, 3)).max() < 2
-    assert len(column("images.zarr", "id")) == 3
+    assert len(column("images.zarr", "id")) == 4
 
 
 def test_a_fax():

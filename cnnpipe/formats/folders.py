@@ -43,6 +43,15 @@ def _open_file(path: str, layout: str | None) -> StoredImage:
     return image.open()
 
 
+def files_behind(entry: Entry) -> list[Path]:
+    """Every file that an image file's pixels may depend on. Some need not exist."""
+    path = str(entry.key)
+    if path.lower().endswith(OME_ZARR):
+        return sorted(Path(path).rglob("*"))
+    has_notes = path.lower().endswith(pictures.TIFF_SUFFIXES)
+    return [Path(path + ending) for ending in (("", ".aux.xml", ".msk") if has_notes else ("",))]
+
+
 def list_images_in(root: Path, options: Reading) -> Folder:
     tree = list_folder(root, options)
     options.pass_over("masks", remove_masks(tree))

@@ -11,6 +11,7 @@ from cnnpipe.core.hashes import hash_of, hash_of_array
 from cnnpipe.core.values import as_count
 from cnnpipe.formats.arrays.held import HeldArray
 from cnnpipe.formats.entries import Entry, Reading
+from cnnpipe.formats.folders import files_behind
 from cnnpipe.pipeline import selection
 from cnnpipe.pipeline.label_tables import relabelled_entries
 from cnnpipe.pipeline.sources import Source, paths_among, sources_by_split, table_or_array
@@ -34,7 +35,7 @@ class Listing:
         return hash_of([rows, files, [_contents(source) for source in self.sources if isinstance(source, HeldArray)]])
 
     def _image_files(self) -> Iterator[Path]:
-        yield from (Path(str(entry.key)) for entry in self.entries if entry.is_file)
+        yield from (path for entry in self.entries if entry.is_file for path in files_behind(entry))
         if not all(entry.is_file for entry in self.entries):
             for path in self.files:
                 is_store = path.is_dir() and any((path / name).exists() for name in ("zarr.json", ".zarray", ".zgroup"))

@@ -4,6 +4,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
+from cnnpipe.errors import BadImageError
+from cnnpipe.formats.entries import reading
+
 
 class Notes(NamedTuple):
     markers: tuple[float, ...]
@@ -21,7 +24,9 @@ def read_notes(path: str, tags: Any, n_bands: int) -> Notes:
             if (role := item.get("role", "")) in ("scale", "offset"):
                 numbers[role, int(item.get("sample", 0))] = float(item.text or "")
     if (beside := Path(f"{path}.aux.xml")).exists():
-        for band in ElementTree.parse(beside).iterfind("PAMRasterBand"):
+        with reading(beside, "GDAL's notes", BadImageError):
+            bands = ElementTree.parse(beside).findall("PAMRasterBand")
+        for band in bands:
             for note in band:
                 if note.tag in ("NoDataValue", "Scale", "Offset"):
                     numbers[note.tag.lower(), int(band.get("band", 1)) - 1] = float(note.text or "")

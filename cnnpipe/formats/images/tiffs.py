@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 import tifffile
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
 from cnnpipe.core.regions import Array, Shape, describe
 from cnnpipe.errors import BadImageError, CnnpipeError
@@ -28,6 +28,7 @@ _ALPHAS: dict[int, Literal["straight", "premultiplied"]] = {
     EXTRASAMPLE.UNASSALPHA: "straight",
     EXTRASAMPLE.ASSOCALPHA: "premultiplied",
 }
+_JPEG_BY_BAND = (COMPRESSION.JPEG, PHOTOMETRIC.RGB, PLANARCONFIG.SEPARATE)
 _SLIDE_EXTRAS = re.compile(r"(thumbnail|label|macro|overview|map)( image)?", re.IGNORECASE)
 _ONE_A_FILE = "save each image as a file of its own"
 
@@ -96,6 +97,8 @@ def _describe(file: tifffile.TiffFile, path: str, layout: str | None) -> TiffIma
     order = _axis_order(path, axes, shape, layout)
     n_bands = shape[order[2]] if len(shape) == 3 else 1
     declared = _declared(file, page, n_bands, path)
+    if (page.compression, page.photometric, page.planarconfig) == _JPEG_BY_BAND:
+        page.photometric = PHOTOMETRIC.MINISBLACK  # Each band is a grey JPEG, which tifffile would decode as colour.
     masks = (series for series in file.series if series.keyframe.is_mask and series.shape == _size(parts[0]))
     has_other_pages = len(pictures) > len(parts) or parts[0].is_pyramidal
     image = TiffImage(path, parts, shape, order, declared, next(masks, None), has_other_pages)
