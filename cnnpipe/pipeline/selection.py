@@ -4,6 +4,7 @@ import collections
 import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -55,7 +56,7 @@ def _as_globs(globs: Globs | None) -> tuple[str, ...]:
 
 def _class_names(classes: str | Sequence[str | int] | None) -> set[str]:
     names = classes.split(",") if isinstance(classes, str) else () if classes is None else classes
-    return {clean_name(str(name)) for name in names}
+    return {unicodedata.normalize("NFC", str(name).strip()) for name in names}
 
 
 def require_no_path_options(options: Reading, maps: object) -> None:

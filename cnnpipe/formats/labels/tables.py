@@ -37,7 +37,7 @@ def read_table(
     key_names = (renamed["path"],) if "path" in renamed else key_names
     sheet = read_sheet(path, key_names)
     if sheet is None:
-        names = " or ".join(key_names[:1] + ("id",) * ("id" in key_names[1:]))
+        names = f"{key_names[0]} or id" if "id" in key_names[1:] else key_names[0]
         raise CnnpipeError(f"{path} has no column named {names}; name it so, or give load-images --path-column")
     lines = [line.number for line in sheet.lines]
     keys = _keys(sheet, key_names)
