@@ -4,6 +4,7 @@ import csv
 import os
 import shutil
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -272,3 +273,29 @@ def test_the_hubs_cache_serves_offline(resnet):
     run("load-features", "hf:someone/tiny", env=offline)
     step = attributes("features.zarr")["step"]
     assert (step["mean"], step["deviation"]) == ([0.5] * 3, [0.25] * 3)
+
+
+def test_fit_builds_on_a_network_and_notices_new_weights(resnet):
+    images, labels = stripes(60, side=24)
+    settings = {"labels": labels, "holdout": 0.25, "network": "resnet"}
+    cnnpipe.fit(images, **settings)
+    stack = tomllib.loads(Path("model.work/stack.toml").read_text())
+    assert "network" in stack["model"]["maps"]
+    assert stack["network-weights"]["size"] in ("160x160", "224x224")
+    assert cnnpipe.evaluate()["accuracy"] > 0.9
+
+    tiny.save("resnet", tiny.resnet_weights(seed=1))
+    before = attributes("model.zarr")["recipe_hash"]
+    cnnpipe.fit(images, labels=labels, holdout=0.25, stack="model.work/stack.toml")
+    assert attributes("model.zarr")["recipe_hash"] != before
+
+
+def test_fit_finds_a_class_in_a_band_that_the_network_cannot_see():
+    tiny.save_dinov2()
+    rng, labels = np.random.default_rng(0), np.arange(80) % 2
+    images = rng.uniform(1000, 3000, (80, 8, 8, 1)) + rng.normal(0, 200, (80, 8, 8, 9))
+    images[..., 4] = 500 + 100 * labels[:, None, None] + rng.normal(0, 30, (80, 1, 1))
+    cnnpipe.fit(images.astype(np.uint16), labels=labels, holdout=0.25, network="dinov2")
+    shown = attributes("model.work/network-weights.zarr")["parameters"]
+    assert (len(shown["bands"]), 5 in shown["bands"], shown["precision"]) == (6, False, "int8")
+    assert cnnpipe.evaluate()["accuracy"] >= 0.85

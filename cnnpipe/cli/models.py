@@ -17,6 +17,8 @@ _DECAY = Parsed("auto|FLOAT", lambda value, option: value if value == "auto" els
 @command("photos --holdout 0.2")
 @sources.loading
 @_balance
+@click.option("--network", type=PATH, metavar="SOURCE", help="Build on a pretrained network: hf:OWNER/MODEL or a path.")
+@choice("--precision", "float32 int8", "The network's.", default=None, show_default="int8 for DINOv2, else float32")
 @click.option("--stack", type=PATH, metavar="FILE", help="Run this stack file, with no search.")
 @click.option("--work", type=PATH, metavar="DIR", show_default="model.work", help="Where the stages write.")
 @options.output("model.zarr")

@@ -12,12 +12,14 @@ from cnnpipe.commands.load_images import load_images
 from cnnpipe.commands.pool import pool
 from cnnpipe.commands.train import train
 from cnnpipe.core.hashes import hash_of
+from cnnpipe.core.settings import Precision
 from cnnpipe.core.values import PathLike, as_count
-from cnnpipe.errors import about
+from cnnpipe.errors import UsageError, about
 from cnnpipe.pipeline.arguments import also_takes, public
 from cnnpipe.pipeline.intake import quiet_decoders
 from cnnpipe.pipeline.listing import Listing, list_entries
 from cnnpipe.pipeline.search.whole_images import Found, search
+from cnnpipe.pipeline.search.with_network import search_with_network
 from cnnpipe.pipeline.sources import Images
 from cnnpipe.pipeline.stacks import read_stack
 from cnnpipe.pipeline.workshop import Workshop
@@ -47,6 +49,8 @@ def fit(
     source: Images | None = None,
     *,
     balance: bool = False,
+    network: PathLike | None = None,
+    precision: Precision | None = None,
     stack: PathLike | None = None,
     work: PathLike | None = None,
     seed: int = 0,
@@ -67,6 +71,10 @@ def fit(
         Anything that `load_images` reads.
     balance : bool
         Give each class the same total weight, in choosing and in training.
+    network : path, optional
+        A pretrained network to build on, as `load_features` takes it. Without one, nothing is downloaded.
+    precision : {"float32", "int8"}, optional
+        The network's. By default it is int8 for DINOv2, and float32 for the others.
     stack : path, optional
         A stack file to run, with no search.
     work : path, optional
@@ -98,6 +106,8 @@ def fit(
     >>> cnnpipe.fit(train="train.npz", test="test.npz", output="best.zarr")
     PosixPath('best.zarr')
     """
+    if (precision and not network) or (network and stack):
+        raise UsageError("`precision` goes with `network`, and neither goes with `stack`, which names its own features")
     model, loading = Path(output), _given(options | {"source": source})
     folder = model.with_suffix(".work") if work is None else Path(work)
     given_stack = None if stack is None else read_stack(Path(stack))
@@ -117,7 +127,8 @@ def fit(
             log.info(f"{_validated(model)}.")
         else:
             workshop.require_stack_unedited()
-            found = search(workshop, listing.entries, loading.get("size"), balance)
+            task = workshop, listing.entries, loading.get("size"), balance
+            found = search_with_network(*task, network, precision) if network else search(*task)
             _finish(workshop, found, model)
     return model
 

@@ -22,6 +22,13 @@ def is_network(source: PathLike) -> bool:
     return str(source).startswith("hf:") or (path.exists() and path.suffix.lower() not in _PATCH_SUFFIXES)
 
 
+def source_stamp(source: PathLike) -> list[tuple[str, int, int]]:
+    """It changes whenever the files of some features do. A model on the Hub counts as unchanging."""
+    path = Path(source)
+    files = sorted(file for file in (path.iterdir() if path.is_dir() else [path]) if file.is_file())
+    return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+
 class PretrainedNetwork:
     """A model that has been read, from which steps with any of its layers can be made."""
 

@@ -12,7 +12,7 @@ from cnnpipe.formats.entries import reading
 Table: TypeAlias = dict[str, Any]  # A `stage`, and keywords of its function.
 Stack: TypeAlias = dict[str, Table]  # By the artifact's name.
 
-_REFERENCES = ("maps", "features")  # The keywords that name earlier tables.
+_REFERENCES = ("maps", "features", "images")  # The keywords that name earlier tables.
 
 
 def references(table: Table) -> dict[str, list[str]]:

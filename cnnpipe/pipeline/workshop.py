@@ -11,6 +11,7 @@ from typing import Any
 import cnnpipe
 from cnnpipe.core.hashes import hash_of
 from cnnpipe.errors import CnnpipeError
+from cnnpipe.pipeline.pretrained import source_stamp
 from cnnpipe.pipeline.stacks import Stack, Table, as_toml, references
 from cnnpipe.running.progress import log
 from cnnpipe.store.artifact import Artifact
@@ -104,6 +105,8 @@ class Workshop:
         inputs = [paths[name] for names in references(table).values() for name in names]
         defaults = {key: self.defaults[key] for key in self._keywords(table) & self.defaults.keys() - set(_RESOURCES)}
         made_from = [Artifact(path).content_hash for path in inputs] or self.source_stamp
+        if table["stage"] == "load-features":
+            made_from = hash_of([made_from, source_stamp(str(table.get("source")))])
         return hash_of([table, defaults, made_from, cnnpipe.__version__])
 
     def _is_finished(self, name: str, key: str, path: Path) -> bool:

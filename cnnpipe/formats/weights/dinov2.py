@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from cnnpipe.core.networks.outputs import Output
-from cnnpipe.formats.weights.graph import Architecture, GraphWriter
+from cnnpipe.formats.weights.graph import Architecture, GraphWriter, Habits
 from cnnpipe.formats.weights.tensors import Tensors, UnknownArchitectureError
 
 _PATCH_WEIGHTS = "embeddings.patch_embeddings.projection.weight"
 TELLING_WEIGHTS = "encoder.layer.0.layer_scale1.lambda1"
 _HEAD_WIDTH = 64  # In every published size.
+_USUAL_PATCHES = 10  # Along a side. The published 16 take nearly three times as long, and gain under a point.
 
 
 def build_dinov2(tensors: Tensors, config: Mapping[str, Any]) -> Architecture:
@@ -29,13 +30,25 @@ def build_dinov2(tensors: Tensors, config: Mapping[str, Any]) -> Architecture:
     for number, prefix in enumerate(blocks, start=1):
         tokens = builder.block(tokens, prefix)
         builder.name_layers(tokens, number, "class" if number == len(blocks) else f"class{number}")
-    quarters = sorted({math.ceil(len(blocks) * quarter / 4) for quarter in range(1, 5)})
     return builder.graph.finished(
         "DINOv2",
-        [*(f"{kind}{number}" for number in quarters for kind in ("block", "spread")), "class"],
+        Habits(_layer_sets(len(blocks)), _USUAL_PATCHES * builder.patch, builder.patch, "int8"),
         pixel_bytes=160 * builder.width // builder.patch**2 + 1,
         pair_bytes=8 * builder.n_heads / builder.patch**4,
     )
+
+
+def _layer_sets(depth: int) -> dict[str, list[str]]:
+    def tokens_at(*twelfths: int) -> list[str]:
+        numbers = sorted({math.ceil(depth * twelfth / 12) for twelfth in twelfths})
+        return [f"{kind}{number}" for number in numbers for kind in ("block", "spread")]
+
+    return {
+        "usual": [*tokens_at(3, 6, 9, 12), "class"],
+        "alternate": [*tokens_at(2, 4, 6, 8, 10, 12), "class"],
+        "last": [*tokens_at(12), "class"],
+        "middle": tokens_at(2, 4, 6, 8),
+    }
 
 
 class _Builder:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -10,9 +10,19 @@ from onnx import helper, numpy_helper
 
 from cnnpipe.core.networks.outputs import Output
 from cnnpipe.core.regions import Array, Size
+from cnnpipe.core.settings import Precision
 
 _OPERATOR_SET = 23
 _FILE_VERSION = 11  # The oldest that has this operator set.
+
+
+class Habits(NamedTuple):
+    """How an architecture is best used."""
+
+    layer_sets: dict[str, list[str]]  # Those worth trying. "usual" comes first, and "last" suits photographs.
+    side: int = 224  # A size that balances accuracy and time.
+    cell_side: int = 32  # Other sizes should be multiples of this.
+    precision: Precision = "float32"  # The cheapest that loses no accuracy.
 
 
 @dataclass(frozen=True)
@@ -22,7 +32,7 @@ class Architecture:
     name: str
     model: onnx.ModelProto
     layers: dict[str, Output | None]  # None where only running the graph tells what the layer gives.
-    usual_layers: Sequence[str]
+    habits: Habits
     pixel_bytes: int  # The most memory that a run takes, for each pixel,
     pair_bytes: float = 0  # and for each pair of pixels.
     n_bands: int = 3
@@ -57,8 +67,8 @@ class GraphWriter:
         self.model.graph.node.append(helper.make_node("Identity", [maps], [layer.name]))
         self.layers[layer.name] = layer
 
-    def finished(self, name: str, usual_layers: Sequence[str], pixel_bytes: int, pair_bytes: float = 0) -> Architecture:
-        return Architecture(name, self.model, self.layers, usual_layers, pixel_bytes, pair_bytes, self.n_bands)
+    def finished(self, name: str, habits: Habits, pixel_bytes: int, pair_bytes: float = 0) -> Architecture:
+        return Architecture(name, self.model, self.layers, habits, pixel_bytes, pair_bytes, self.n_bands)
 
     def _constant(self, values: Array) -> str:
         name = f"constant_{len(self.model.graph.initializer)}"

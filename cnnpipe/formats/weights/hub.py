@@ -1,9 +1,12 @@
 """Fetches a model's files from the Hugging Face Hub. Nothing else in cnnpipe uses the network."""
 
+import contextlib
+import sys
 from pathlib import Path
 
 from huggingface_hub import constants, snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from cnnpipe.errors import CnnpipeError
 
@@ -15,12 +18,13 @@ def fetch(name: str, files: list[str]) -> Path:
     """The cache's folder for OWNER/MODEL or OWNER/MODEL@REVISION, with those of the files that the model has."""
     repository, _, revision = name.partition("@")
     try:
-        return Path(snapshot_download(repository, revision=revision or None, allow_patterns=files))
+        with contextlib.nullcontext() if sys.stderr.isatty() else disable_progress_bars():
+            return Path(snapshot_download(repository, revision=revision or None, allow_patterns=files))
     except LocalEntryNotFoundError as error:
         wanted = " ".join([*CONFIGURATION_FILES, WEIGHTS_FILE])
         raise CnnpipeError(
-            f"hf:{name} is not in the cache, {constants.HF_HUB_CACHE}, and the Hub is out of reach. On a machine "
-            f"that reaches it, run: hf download {repository} {wanted} --local-dir FOLDER. Then copy FOLDER here, "
+            f"hf:{name} is not in the cache, {constants.HF_HUB_CACHE}, and could not be fetched. On a machine "
+            f"that reaches the Hub, run: hf download {repository} {wanted} --local-dir FOLDER. Then copy FOLDER here, "
             f"and give its path in place of hf:{name}"
         ) from error
     except (HfHubHTTPError, HFValidationError) as error:

@@ -28,7 +28,8 @@ def make_network(pretrained: Pretrained, settings: NetworkSettings) -> Network:
     if architecture.size and settings.size not in (None, architecture.size):
         raise SettingError(f"the graph takes images of {describe(architecture.size)} only; drop `size`")
     size = settings.size or architecture.size
-    graph = _graph(architecture, settings.layer or architecture.usual_layers, settings.precision, size)
+    layers = settings.layer or architecture.habits.layer_sets["usual"]
+    graph = _graph(architecture, layers, settings.precision, size)
     mean, deviation = _usual_normalization(architecture)
     return Network(
         graph,

@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from cnnpipe.core.regions import Size
 from cnnpipe.errors import CnnpipeError
-from cnnpipe.formats.weights.graph import Architecture, inputs_of
+from cnnpipe.formats.weights.graph import Architecture, Habits, inputs_of
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 _PIXEL_BYTES = 2048  # Eight copies of 64 channels at full size, which is more than VGG takes.
@@ -38,7 +38,7 @@ def read_onnx(path: Path) -> Architecture:
         path.stem,
         model,
         dict.fromkeys([*_narrows(graph), *outputs]),
-        outputs,
+        Habits({"usual": outputs}),
         _PIXEL_BYTES,
         n_bands=n_bands,
         size=size,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cnnpipe.core.networks.outputs import Output
-from cnnpipe.formats.weights.graph import Architecture, GraphWriter
+from cnnpipe.formats.weights.graph import Architecture, GraphWriter, Habits
 from cnnpipe.formats.weights.tensors import Tensors, UnknownArchitectureError
 
 FIRST_WEIGHTS = ("conv1.weight", "embedder.embedder.convolution.weight")
@@ -44,10 +44,11 @@ def build_resnet(tensors: Tensors, config: Mapping[str, Any]) -> Architecture:
     for stage in itertools.takewhile(lambda n: f"layer{n}.0.conv1.weight" in tensors, itertools.count(1)):
         is_halved = stage > 1 or config.get("downsample_in_first_stage", False)
         maps = builder.stage(maps, f"layer{stage}", 2 if is_halved else 1)
-    layers = builder.graph.layers
+    layers = list(builder.graph.layers)
     if len(layers) == 1:
         raise UnknownArchitectureError("it lacks layer1.0.conv1.weight")
-    return builder.graph.finished("ResNet", list(layers)[-3:], builder.pixel_bytes)
+    habits = Habits({"usual": layers[-3:], "last": layers[-1:], "late": layers[-2:], "middle": layers[-4:-1]})
+    return builder.graph.finished("ResNet", habits, builder.pixel_bytes)
 
 
 def _use_torchvision_names(tensors: Tensors) -> None:

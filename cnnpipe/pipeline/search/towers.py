@@ -31,6 +31,7 @@ _WIDE = {"alpha": 0.4, "epsilon": 0.3, "variance_floor": 0.015}
 
 _WIDTHS = {"none": 1024, "mirror": 1024, "all": 256}  # Of a wide bank. Each view is a pass of its own.
 _LEAST_WIDTH = 32
+_COMPANIONS, _COMPANION_WIDTH = (STATISTICS, "texture", "colours", "level2"), 512
 _SECOND_SIDE = 32  # About how long the maps of the second depth are.
 _MOST_PATCH_VALUES = 512
 _MOST_MATRIX_VALUES, _COLUMN_BOUNDS = 80_000_000, (8_000, 32_000)
@@ -66,6 +67,12 @@ def probe_design(shape: Shape) -> Design:
     builder = _Builder(shape, Choice(), 3 * _LEAST_WIDTH)
     name = next(name for name in ("level2", "colours") if name in builder.outputs)
     return Design(builder.stack, {name: builder.outputs[name]})
+
+
+def companion_design(shape: Shape) -> Design:
+    """The cheap part of the stack that adds most to a pretrained network: it keeps the levels of every band."""
+    builder = _Builder(shape, Choice(), _COMPANION_WIDTH)
+    return Design(builder.stack, {name: depth for name, depth in builder.outputs.items() if name in _COMPANIONS})
 
 
 def can_turn(shape: Shape) -> bool:

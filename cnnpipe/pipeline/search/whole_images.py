@@ -27,7 +27,7 @@ Candidate = TypeVar("Candidate")
 _LARGEST_SIDE, _HALVED_FROM = 128, 96
 _IMAGES_MEASURED = 25
 _MOST_PROBED_IMAGES, _MOST_PROBED_VALUES = 800, 2**25
-_MOST_JUDGED_IMAGES = 1000
+MOST_JUDGED_IMAGES = 1000
 _LEAD = 0.01  # The share by which a later candidate must lower the loss: less is mostly noise.
 
 
@@ -41,7 +41,7 @@ def search(workshop: Workshop, entries: Sequence[Entry], size: object, balance: 
     """`size` is the user's, if there is one."""
     images, choice = _choose_form(workshop, entries, size, balance)
     workshop.run({IMAGES: images})
-    judge = Judge(workshop.path(IMAGES), _MOST_JUDGED_IMAGES, workshop.defaults["seed"], balance)
+    judge = Judge(workshop.path(IMAGES), MOST_JUDGED_IMAGES, workshop.defaults["seed"], balance)
     shape = MapsArtifact(workshop.path(IMAGES)).image_shape
     plan = design(shape, choice, judge.n_training)
     stack = {IMAGES: images} | plan.stack
@@ -65,7 +65,7 @@ def first_clear_best(candidates: Iterable[Candidate], judge: Callable[[Candidate
     return next((candidate, trial) for candidate, trial in trials if trial.loss <= (1 + _LEAD) * least)
 
 
-def working_size(entries: Sequence[Entry]) -> Size:
+def working_size(entries: Sequence[Entry], largest_side: int = _LARGEST_SIDE) -> Size:
     """The training images' usual size, or their shape at an area that the stack can afford."""
     teaching = [entry for entry in entries if entry.split == "train"] or entries
     sizes = []
@@ -75,27 +75,27 @@ def working_size(entries: Sequence[Entry]) -> Size:
         except BadImageError:  # load-images names it, or skips it.
             continue
     if not sizes:
-        return _LARGEST_SIDE, _LARGEST_SIDE
+        return largest_side, largest_side
     aspects = [columns / rows for rows, columns in sizes]
     aspect, area = statistics.median(aspects), statistics.median(map(math.prod, sizes))
-    if len(set(sizes)) == 1 and area <= _LARGEST_SIDE**2:
+    if len(set(sizes)) == 1 and area <= largest_side**2:
         return sizes[0][0], sizes[0][1]
     if min(aspects) < 1 < max(aspects):  # Portraits among landscapes.
         aspect = 1
-    rows = max(1, round(math.sqrt(min(area, _LARGEST_SIDE**2) / aspect)))
-    return rows, max(1, round(min(rows * aspect, _LARGEST_SIDE**2)))
+    rows = max(1, round(math.sqrt(min(area, largest_side**2) / aspect)))
+    return rows, max(1, round(min(rows * aspect, largest_side**2)))
 
 
-def _images_table(size: Size | None) -> Table:
+def images_table(size: Size | None) -> Table:
     return {"stage": "load-images"} | ({"size": describe(size)} if size else {})
 
 
 def _choose_form(workshop: Workshop, entries: Sequence[Entry], size: object, balance: bool) -> tuple[Table, Choice]:
     def choose() -> dict[str, Any]:
         largest = None if size else working_size(entries)
-        workshop.run({IMAGES: _images_table(largest)})
+        workshop.run({IMAGES: images_table(largest)})
         chosen_size, choice = _probe(workshop, largest, balance)
-        return {"images": _images_table(chosen_size), "choice": dataclasses.asdict(choice)}
+        return {"images": images_table(chosen_size), "choice": dataclasses.asdict(choice)}
 
     chosen = workshop.remembered("form", balance, choose)
     return chosen["images"], Choice(**chosen["choice"])
