@@ -18,7 +18,7 @@ from cnnpipe.store.draft import Draft
 from cnnpipe.store.models import ModelArtifact
 
 _BATCH_SCORES = 2**19
-_CONFUSION_BYTES = 120  # For each pair of classes: the report holds the matrix as Python lists, and then as JSON.
+_CONFUSION_BYTES = 90  # For each pair of classes: the report holds the matrix as Python lists, and then as JSON.
 
 
 def scoring_bytes(trained: ModelArtifact, n_images: int) -> int:

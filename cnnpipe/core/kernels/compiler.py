@@ -7,7 +7,7 @@ import logging
 import os
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -39,10 +39,22 @@ def _vector_lanes() -> int:
 LANES = _vector_lanes()
 
 
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for debugging the caller's own code. These kernels are vector instructions, not Python."""
+    with global_compiler_lock:
+        was_disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+        try:
+            yield
+        finally:
+            numba.config.DISABLE_JIT = was_disabled
+
+
 def inlined(function: Function) -> Function:
     """A helper that is compiled into each kernel that calls it."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+    with _compiling():
+        return cast(Function, numba.njit(**_OPTIONS, **options)(function))
 
 
 def kernel(function: Function) -> Function:
@@ -88,7 +100,7 @@ def compile_cached(function: Callable[..., Any], argument_types: Any) -> Any:
     jobs that add different entries at once can take the same number.
     """
     cache = NullCache()
-    with global_compiler_lock:
+    with _compiling():
         if root := _cache_root():
             folder = root / f"{function.__name__}-{_digest(argument_types)}"
             users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
