@@ -17,6 +17,8 @@ GROUPS = {
         mapping.disk,
         learning.train,
         learning.train_large,
+        learning.train_classes,
+        learning.train_huge,
         learning.kmeans,
         learning.autoencoder,
         networks.network_extract,

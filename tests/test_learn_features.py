@@ -132,3 +132,19 @@ def test_bad_requests():
     assert "nothing to learn" in refused("learn-features")
     load_array(noise(2, 9, 9, 1), labels=[0, 1], split=["test"] * 2)
     assert "only test images" in refused("learn-features")
+
+
+def test_kmeans_on_batches_comes_within_a_percent_of_scikit_learns_on_all_the_patches():
+    from sklearn.cluster import KMeans
+
+    from cnnpipe.core.learning.dictionaries import kmeans, random_directions
+
+    rng = np.random.default_rng(0)
+    patches = rng.laplace(size=(8000, 24)).astype(np.float32)
+    theirs = KMeans(30, init="random", n_init=1, random_state=0).fit(patches).cluster_centers_
+    ours = kmeans(patches, random_directions(30, 24, rng), False, range(20), map)
+
+    def objective(centres):
+        return np.mean((patches @ centres.T / np.linalg.norm(centres, axis=1)).max(axis=1) ** 2)
+
+    assert objective(ours) > 0.99 * objective(theirs)

@@ -243,3 +243,10 @@ def test_large_ridge_problems_are_planned_within_four_gigabytes():
         problem = pose(np.arange(n_rows) % 10, np.arange(n_rows), Training(loss="ridge"))
         plan = plan_fit(problem, n_columns, 10**8, 2**40)
         assert (plan.closed_form, plan.in_memory, plan.peak_bytes < 3e9) == (is_exact, True, True)
+
+
+def test_a_loud_irrelevant_column_does_not_end_the_search():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(200, 5)) * [3000, 1, 1, 1, 1]
+    load_table(rows, targets=rows[:, 1] + rng.normal(0, 0.1, 200))
+    assert attributes(cnnpipe.train(standardize=False))["training"]["cross_validated_score"] > 0.95

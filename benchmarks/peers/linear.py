@@ -2,7 +2,7 @@
 
 tune DECAY MINIMUM        the fastest solver and tolerance that come within 1e-5 of the minimum
 fit DECAY SOLVER TOL      one softmax fit, with no intercept or standardizing
-validate LOSS DECAYS      the same cross-validation that `cnnpipe train` ran
+validate LOSS DECAYS FOLDS TOL   the same cross-validation that `cnnpipe train` ran
 """
 
 import json
@@ -12,7 +12,7 @@ import warnings
 
 import numpy as np
 import zarr
-from sklearn import linear_model, preprocessing
+from sklearn import linear_model, model_selection, preprocessing
 
 warnings.simplefilter("ignore")
 maps = zarr.open_group("pooled.zarr", mode="r")
@@ -44,12 +44,14 @@ def tune(decay, minimum):
     print(json.dumps(min(results)))
 
 
-def validate(loss, decays):
+def validate(loss, decays, n_folds, tolerance):
     penalties, scaled = n_rows * np.array(json.loads(decays)), preprocessing.StandardScaler(copy=False).fit_transform(x)
     if loss == "ridge":
         linear_model.RidgeClassifierCV(penalties).fit(scaled, y)
     else:
-        linear_model.LogisticRegressionCV(Cs=1 / penalties, cv=5, solver="newton-cg", tol=1e-3).fit(scaled, y)
+        folds = list(model_selection.StratifiedKFold(5).split(scaled, y))[: int(n_folds)]
+        settings = {"cv": folds, "solver": "newton-cg", "tol": float(tolerance)}
+        linear_model.LogisticRegressionCV(Cs=1 / penalties, **settings).fit(scaled, y)
 
 
 {"tune": tune, "fit": fit, "validate": validate}[sys.argv[1]](*sys.argv[2:])

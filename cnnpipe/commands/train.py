@@ -108,7 +108,11 @@ def train(
         _log_outcome(problem, fit)
         used = dataclasses.replace(settings, loss=problem.loss, decay=fit.decay)
         parameters = dataclasses.asdict(used) | _label_table(labels, draft)
-        training = {"images": problem.n_rows, "score_name": problem.score_name} | fit.summary()
+        training = {
+            "images": problem.n_rows,
+            "folds": problem.n_folds,
+            "score_name": problem.score_name,
+        } | fit.summary()
         trained_on = np.unique(data.pixel_hashes()[:, chosen])
         return publish_model(draft, fit.model, data.inputs, trained_on, parameters, training)
 

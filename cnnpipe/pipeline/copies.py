@@ -16,12 +16,12 @@ from cnnpipe.store.models import ModelArtifact, input_role
 Columns = Mapping[str, Array]
 
 
-def groups_with_copies(columns: Columns, chosen: Array) -> Array:
+def groups_with_copies(columns: Columns, chosen: Array, quiet: bool = False) -> Array:
     """The chosen images' groups, numbered, and joined wherever copies lie in several. No other image has a say."""
     groups = number_in_order(columns["group"][chosen])
     is_original = _is_original(columns)
     pictures = _number_pictures([(columns, chosen & is_original)])
-    if n_copies := count_copies(pictures):
+    if not quiet and (n_copies := count_copies(pictures)):
         example = columns["id"][chosen & is_original][np.bincount(pictures)[pictures].argmax()]
         log.info(f"{n_copies:,} images, such as {example}, have copies or near copies, and are held out with them.")
     return _merged(groups, pictures, is_original[chosen])

@@ -37,8 +37,10 @@ def _is_weak_enough(trials: list[Trial], problem: Problem) -> bool:
     scores_better = last.score > earlier[-1].score + _standard_error(last.score, problem)
     is_past_the_best = last.loss > (1 + _NOTICEABLE) * min(losses) and not scores_better
     has_settled = len(trials) > 2 and min(losses[-2:]) > (1 - _NOTICEABLE) * min(losses[:-2])
+    # Far too strong a decay is a plateau too, but one on which each step gains more than the last.
+    is_setting_out = len(trials) > 2 and losses[-2] - losses[-1] > abs(losses[-3] - losses[-2])
     is_solved = last.score == 1 and last.loss < 0.01
-    return is_past_the_best or has_settled or is_solved
+    return is_past_the_best or (has_settled and not is_setting_out) or is_solved
 
 
 def choose(trials: list[Trial], problem: Problem) -> Trial:

@@ -10,6 +10,7 @@ from cnnpipe.core.linear.training import validate_ridge
 from cnnpipe.core.regions import Array
 from cnnpipe.core.splits import number_in_order
 from cnnpipe.errors import CnnpipeError, about
+from cnnpipe.pipeline.copies import groups_with_copies
 from cnnpipe.pipeline.rows import StoredRows
 from cnnpipe.running.progress import log
 
@@ -32,7 +33,7 @@ class Judge:
         kept = _sample(np.zeros(len(truth), int) if rows.is_numeric else number_in_order(truth), most_images, seed)
         self.chosen = np.zeros(len(is_training), bool)
         self.chosen[np.flatnonzero(is_training)[kept]] = True
-        self._truth, self._groups = truth[kept], rows.columns["group"][is_training][kept]
+        self._truth, self._groups = truth[kept], groups_with_copies(rows.columns, self.chosen, quiet=True)
 
     def read(self, maps: Sequence[Path]) -> Array:
         """The sampled images' values, joined, as float32 rows."""
