@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 CNNPIPE = str(Path(sys.executable).with_name("cnnpipe"))
 ROOT = Path(__file__).parent.parent
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # The peers that use ONNX Runtime would report to its makers.
 
 # A child's peak memory counts its parent's at the fork, so a small process starts each one.
 _LAUNCHER = """

@@ -6,7 +6,6 @@ python -m benchmarks.networks [--sets NAME...] [--seeds N...] [--precision float
 import argparse
 import contextlib
 import json
-import os
 import statistics
 import tempfile
 from pathlib import Path
@@ -19,8 +18,6 @@ from benchmarks.measuring import Run, cnnpipe, peer, print_header, print_row
 
 DINOV2, RESNET18 = "hf:facebook/dinov2-small", "hf:timm/resnet18.a1_in1k"
 FEW_LABELS = tuple(f"few-labels/{name}" for name in ("eurosat", "eurosat-13-bands", "histology", "flowers"))
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def network_fit(sets=FEW_LABELS, seeds=(0,), options=(), with_peer=True):

@@ -52,7 +52,8 @@ def save_onnx(input_shape, dtype=TensorProto.FLOAT, channels_last=False):
     outputs = [value("means", TensorProto.FLOAT, None), value("label", TensorProto.INT64, None)]
     two = numpy_helper.from_array(np.float32(2), "two")
     graph = helper.make_graph(nodes, "squares", [value("x", dtype, input_shape)], outputs, [two])
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8), "model.onnx")
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
+    onnx.save(model, "model.onnx", save_as_external_data=True, size_threshold=0)
     return "model.onnx"
 
 
@@ -244,6 +245,20 @@ def test_damaged_and_pickled_files(name, message):
         cnnpipe.load_features(name)
 
 
+def test_onnx_runtime_starts_with_its_telemetry_off():
+    model = save_onnx([1, 3, 8, 8])
+    script = f"""
+import os, sys, cnnpipe
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+def watch(event, arguments):
+    if event == "import" and arguments[0] == "onnxruntime":
+        print(os.environ["ORT_DISABLE_TELEMETRY"])
+sys.addaudithook(watch)
+cnnpipe.load_features("{model}")
+"""
+    assert shell(sys.executable, "-c", script).stdout.split() == ["1"]
+
+
 def test_settings_that_cannot_work(resnet):
     tiny.save_dinov2()
     load_array(noise(2, 3, 3, 3))
@@ -275,19 +290,19 @@ def test_the_hubs_cache_serves_offline(resnet):
     assert (step["mean"], step["deviation"]) == ([0.5] * 3, [0.25] * 3)
 
 
-def test_fit_builds_on_a_network_and_notices_new_weights(resnet):
-    images, labels = stripes(60, side=24)
-    settings = {"labels": labels, "holdout": 0.25, "network": "resnet"}
-    cnnpipe.fit(images, **settings)
+def test_fit_finds_the_layer_that_holds_the_answer_and_notices_new_weights(resnet):
+    images = noise(120, 12, 12, 3)
+    targets = np.sqrt(resnet(images / 255)["layer2"].mean(axis=(1, 2))) @ np.arange(12.0)
+    np.savez("data.npz", images=images, targets=targets)
+    cnnpipe.fit("data.npz", size=12, holdout=0.25, network="resnet")
     stack = tomllib.loads(Path("model.work/stack.toml").read_text())
-    assert "network" in stack["model"]["maps"]
-    assert stack["network-weights"]["size"] in ("160x160", "224x224")
-    assert cnnpipe.evaluate()["accuracy"] > 0.9
+    assert stack["model"]["maps"] == ["network"]
+    assert "layer2" in stack["network-weights"]["layer"]
+    assert cnnpipe.evaluate()["r2"] > 0.99
 
     tiny.save("resnet", tiny.resnet_weights(seed=1))
-    before = attributes("model.zarr")["recipe_hash"]
-    cnnpipe.fit(images, labels=labels, holdout=0.25, stack="model.work/stack.toml")
-    assert attributes("model.zarr")["recipe_hash"] != before
+    cnnpipe.fit("data.npz", size=12, holdout=0.25, stack="model.work/stack.toml")
+    assert cnnpipe.evaluate()["r2"] < 0.9
 
 
 def test_fit_finds_a_class_in_a_band_that_the_network_cannot_see():
@@ -298,4 +313,5 @@ def test_fit_finds_a_class_in_a_band_that_the_network_cannot_see():
     cnnpipe.fit(images.astype(np.uint16), labels=labels, holdout=0.25, network="dinov2")
     shown = attributes("model.work/network-weights.zarr")["parameters"]
     assert (len(shown["bands"]), 5 in shown["bands"], shown["precision"]) == (6, False, "int8")
+    assert shown["size"] in ([28, 28], [40, 40])
     assert cnnpipe.evaluate()["accuracy"] >= 0.85

@@ -103,6 +103,21 @@ def test_a_saved_dinov2_in_bfloat16():
     assert_matches("saved", classifier.dinov2.float(), dinov2_layers, (45, 70))
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_another_architecture_exported_to_onnx():
+    config = transformers.ViTConfig(
+        hidden_size=24, num_hidden_layers=2, num_attention_heads=3, image_size=32, patch_size=8
+    )
+    model = transformers.ViTModel(config).eval()
+    torch.onnx.export(model, (torch.zeros(1, 3, 32, 32),), "vit.onnx", dynamo=False, output_names=["tokens", "pooled"])
+
+    def layers(model, pixels):
+        tokens, pooled = model(pixels, return_dict=False)
+        return {"tokens": tokens.mT[..., None], "pooled": pooled[..., None, None]}
+
+    assert_matches("vit.onnx", model, layers, (32, 32))
+
+
 def test_int8_stays_near_float32():
     load_array(stripes(4, 112)[0])
     rows = []

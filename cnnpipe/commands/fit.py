@@ -18,6 +18,7 @@ from cnnpipe.errors import UsageError, about
 from cnnpipe.pipeline.arguments import also_takes, public
 from cnnpipe.pipeline.intake import quiet_decoders
 from cnnpipe.pipeline.listing import Listing, list_entries
+from cnnpipe.pipeline.pretrained import PretrainedNetwork
 from cnnpipe.pipeline.search.whole_images import Found, search
 from cnnpipe.pipeline.search.with_network import search_with_network
 from cnnpipe.pipeline.sources import Images
@@ -39,6 +40,7 @@ _STAGES: dict[str, Callable[..., Any]] = {
     "train": train,
 }
 _LEAST_BYTES = 800 * 2**20  # The search and the learning, which do not grow with the number of images.
+_WEIGHT_COPIES = 4  # Of a network, while its layers are picked and it is made ready to run.
 _RESIDENT_BYTES = 250 * 2**20  # What earlier stages leave in the process: libraries and compiled kernels.
 _SOURCES = ("source", "train", "test", "unlabeled", "labels")
 
@@ -111,13 +113,15 @@ def fit(
     model, loading = Path(output), _given(options | {"source": source})
     folder = model.with_suffix(".work") if work is None else Path(work)
     given_stack = None if stack is None else read_stack(Path(stack))
-    require_memory(_LEAST_BYTES, allowed := memory_budget(memory))
+    pretrained = PretrainedNetwork(network) if network else None
+    weight_bytes = pretrained.n_bytes if pretrained else 0
+    require_memory(_LEAST_BYTES + _WEIGHT_COPIES * weight_bytes, allowed := memory_budget(memory))
     listing = list_entries(_defaults() | {"seed": seed} | loading)
     destination.require_apart(model, listing.files)
     destination.require_replaceable(model, "train")
 
     defaults = {"seed": as_count(seed, "seed", 0), "balance": balance, "threads": threads, "scheduler": scheduler}
-    defaults["memory"] = allowed - _RESIDENT_BYTES
+    defaults["memory"] = allowed - _RESIDENT_BYTES - 2 * weight_bytes
     workshop = Workshop(folder, _STAGES, loading, _stamp(listing, loading), defaults)
     with limited_threads(threads), quiet_decoders(), _removed_if_empty(folder):
         if given_stack:
@@ -128,7 +132,7 @@ def fit(
         else:
             workshop.require_stack_unedited()
             task = workshop, listing.entries, loading.get("size"), balance
-            found = search_with_network(*task, network, precision) if network else search(*task)
+            found = search_with_network(*task, pretrained, precision) if pretrained else search(*task)
             _finish(workshop, found, model)
     return model
 

@@ -34,13 +34,14 @@ class PretrainedNetwork:
 
     def __init__(self, source: PathLike) -> None:
         try:
-            from cnnpipe.formats.weights import model_folders, networks
+            from cnnpipe.formats.weights import graph, model_folders, networks
         except ImportError as error:
             raise missing_extra("networks", f"Reading {source} as a pretrained network") from error
-        self._source, self._make = source, networks.make_network
+        self.source, self._make = source, networks.make_network
         self._pretrained = model_folders.read_pretrained(str(source))
         self.architecture: Architecture = self._pretrained.architecture
+        self.n_bytes = graph.weight_bytes(self.architecture.model)
 
     def step(self, settings: NetworkSettings) -> Network:
-        with about(self._source):
+        with about(self.source):
             return self._make(self._pretrained, settings)

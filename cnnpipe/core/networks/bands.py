@@ -14,6 +14,7 @@ _SAMPLE_IMAGES = 256
 _SAMPLE_SIDE = 128
 _CLIPPED_PERCENT = 2
 _DIMMEST_PHOTOGRAPHS = 0.5  # Of full scale, at their brightest.
+_OVERSHOOT = 0.25  # Resizing takes floats this far outside 0..1.
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ def fit_bands(sample: Sequence[Array], n_wanted: int, picks: Sequence[int] = ())
     bands = plain_bands(n_bands, n_wanted, picks) or Bands(n_bands, telling_bands(sample, n_wanted))
     pieces = [piece[..., list(bands.picks)].reshape(-1, len(bands.picks)) for piece in sample]
     pixels = np.concatenate(pieces)
-    if n_bands <= n_wanted and pixels.min() >= 0 and _DIMMEST_PHOTOGRAPHS < pixels.max() <= 1:
+    fills_the_range = pixels.min() >= -_OVERSHOOT and _DIMMEST_PHOTOGRAPHS < pixels.max() <= 1 + _OVERSHOOT
+    if n_bands <= n_wanted and fills_the_range:
         return bands
     low, high = np.percentile(pixels, [_CLIPPED_PERCENT, 100 - _CLIPPED_PERCENT], axis=0)
     # Sparse bright objects, such as stained cells, lie wholly above the percentile.

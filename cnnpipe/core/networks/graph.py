@@ -1,6 +1,5 @@
 """A network's ONNX graph, and the sessions in which ONNX Runtime runs it."""
 
-import functools
 import os
 import threading
 from collections.abc import Callable
@@ -32,6 +31,24 @@ class Graph:
     pixel_bytes: int  # The most memory that a run takes, for each pixel,
     pair_bytes: float  # and for each pair of pixels.
     read: Callable[[], bytes] = field(compare=False, repr=False)
+    # They last only as long as the graph does, since each holds a copy of the weights.
+    _sessions: dict[tuple[Size | None, bool], Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+    _grids: dict[Size, Size] = field(default_factory=dict, init=False, compare=False, repr=False)
+
+    @property
+    def has_windows(self) -> bool:
+        """Whether every cell sees only the pixels near it."""
+        return all(output.cells == "windows" for output in self.outputs)
+
+    def grid(self, size: Size) -> Size:
+        """The rows and columns of the coarsest layer's maps."""
+        if size not in self._grids:
+            if any(output.cells == "unknown" for output in self.outputs):
+                grids = [maps.shape[1:] for maps in self.run(np.zeros((self.n_bands, *size), np.float32))]
+            else:
+                grids = [output.grid(size) for output in self.outputs]
+            self._grids[size] = min(rows for rows, _ in grids), min(columns for _, columns in grids)
+        return self._grids[size]
 
     def run(self, image: Array, *, plainly: bool = False) -> list[Array]:
         """Each layer's (channel, row, column) maps of one (band, row, column) image. Threads may call it at once.
@@ -39,10 +56,7 @@ class Graph:
         Images go one at a time, so that no operation, such as quantization, can mix two of them. To run `plainly`
         is to run each operation as it is written, with none fused.
         """
-        # A graph that is told its size works out its positions once. Windows of scenes come in many sizes.
-        is_sliding = all(output.cells == "windows" for output in self.outputs)
-        with _starting:
-            session = _session(self, None if is_sliding else (image.shape[1], image.shape[2]), plainly)
+        session = self._session((image.shape[1], image.shape[2]), plainly)
         (taken,) = session.get_inputs()
         batch_size = taken.shape[0] if isinstance(taken.shape[0], int) else 1
         arranged = np.moveaxis(image, 0, 2) if self.channels_last else image
@@ -60,6 +74,16 @@ class Graph:
             ) from error
         return [self._as_maps(values) for values in results]
 
+    def _session(self, size: Size, plainly: bool) -> Any:
+        # A graph that is told its size works out its positions once. Windows of scenes come in too many sizes.
+        key = None if self.has_windows else size, plainly
+        with _starting:
+            if key not in self._sessions:
+                for other in [other for other in self._sessions if other != (size[::-1], plainly)]:
+                    del self._sessions[other]  # An image and its quarter turn are all that take turns.
+                self._sessions[key] = _start_session(self, *key)
+            return self._sessions[key]
+
     def _as_maps(self, results: Array) -> Array:
         if not 1 <= results.ndim <= 4:
             raise CnnpipeError(f"a layer of {self.name} has {results.ndim} axes, so it holds no maps; pick another")
@@ -70,8 +94,7 @@ class Graph:
         return values.T[..., None] if values.ndim == 2 else values.reshape(-1, 1, 1)
 
 
-@functools.lru_cache(maxsize=4)
-def _session(graph: Graph, size: Size | None, plainly: bool) -> Any:
+def _start_session(graph: Graph, size: Size | None, plainly: bool) -> Any:
     # Left alone, ONNX Runtime reports to its makers from the moment that it is imported.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:

@@ -1,6 +1,5 @@
 """A pretrained network as features: images in, the maps of some of its layers out."""
 
-import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -53,7 +52,7 @@ class Network(Step):
     @property
     def slides(self) -> bool:
         """Whether each cell sees only a window, so that a large image can be done in parts."""
-        return self.size is None and all(output.cells == "windows" for output in self.graph.outputs)
+        return self.size is None and self.graph.has_windows
 
     @property
     def stride(self) -> int:
@@ -73,7 +72,7 @@ class Network(Step):
                 f"{self.graph.name} cuts patches of {self.stride} pixels, which do not fit in images of "
                 f"{describe(size)}; load the features with a `size`, such as {8 * self.stride}"
             )
-        return *_grid(self.graph, size), n_passes * sum(output.channels for output in self.graph.outputs)
+        return *self.graph.grid(size), n_passes * sum(output.channels for output in self.graph.outputs)
 
     def source_region(self, region: Region, input_shape: Shape) -> Region:
         """It starts on a cell's first pixel, so that the window's grid is the image's."""
@@ -174,16 +173,6 @@ class _NetworkLayer(Layer):
         return Memory(
             4 * self._graph.n_bytes, a_run + planes + 2 * source.itemsize * math.prod(read) + 16 * math.prod(block)
         )
-
-
-@functools.lru_cache(maxsize=8)
-def _grid(graph: Graph, size: Size) -> Size:
-    if any(output.cells == "unknown" for output in graph.outputs):
-        grids = [maps.shape[1:] for maps in graph.run(np.zeros((graph.n_bands, *size), np.float32))]
-    else:
-        grids = [output.grid(size) for output in graph.outputs]
-    rows, columns = np.min(grids, axis=0).tolist()
-    return rows, columns
 
 
 def _resized(planes: Array, size: Size) -> Array:

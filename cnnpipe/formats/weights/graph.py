@@ -1,5 +1,6 @@
 """Writes an ONNX graph, one operation a call, and cuts a graph down to some of its layers."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -90,6 +91,11 @@ def with_only_layers(model: onnx.ModelProto, names: Sequence[str]) -> onnx.Model
     return helper.make_model(
         graph, opset_imports=model.opset_import, ir_version=model.ir_version, functions=model.functions
     )
+
+
+def weight_bytes(model: onnx.ModelProto) -> int:
+    weights = model.graph.initializer
+    return sum(math.prod(x.dims) * helper.tensor_dtype_to_np_dtype(x.data_type).itemsize for x in weights)
 
 
 def first_filters(content: bytes) -> Array | None:

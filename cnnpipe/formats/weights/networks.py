@@ -12,7 +12,7 @@ from cnnpipe.core.regions import Size, describe
 from cnnpipe.core.settings import NetworkSettings
 from cnnpipe.core.steps.network import Network
 from cnnpipe.errors import CnnpipeError, SettingError
-from cnnpipe.formats.weights.graph import Architecture, with_only_layers
+from cnnpipe.formats.weights.graph import Architecture, weight_bytes, with_only_layers
 from cnnpipe.formats.weights.int8 import quantize
 from cnnpipe.formats.weights.model_folders import Pretrained
 
@@ -49,7 +49,7 @@ def _graph(architecture: Architecture, names: Sequence[str], precision: str, siz
                 "`precision` int8 is for the matrix products of transformers, and these layers have none; drop it"
             )
         model = with_only_layers(model, names)
-    if sum(len(values.raw_data) for values in model.graph.initializer) > _MOST_GRAPH_BYTES:
+    if weight_bytes(model) > _MOST_GRAPH_BYTES:
         raise SettingError("these layers need over 2 GB of weights, which is the limit; pick an earlier `layer`")
     content = model.SerializeToString(deterministic=True)
     known = [architecture.layers.get(name) for name in names]

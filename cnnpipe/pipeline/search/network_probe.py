@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnnpipe.core.budget import reading_memory
 from cnnpipe.core.linear.search import Trial
 from cnnpipe.core.networks.bands import sample_pieces, telling_bands
-from cnnpipe.core.regions import Array, Size, describe, whole
+from cnnpipe.core.regions import Array, Shape, Size, describe, whole
 from cnnpipe.core.settings import NetworkSettings, Precision
 from cnnpipe.core.steps.network import Network
-from cnnpipe.core.steps.step import raised
+from cnnpipe.core.steps.step import Source, Task, raised
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.pipeline.pretrained import PretrainedNetwork
 from cnnpipe.pipeline.search.judge import Judge
@@ -42,10 +43,16 @@ class NetworkChoice(NamedTuple):
 
 class NetworkProbe:
     def __init__(
-        self, pretrained: PretrainedNetwork, precision: Precision, images: MapsArtifact, judge: Judge, n_threads: int
+        self,
+        pretrained: PretrainedNetwork,
+        precision: Precision,
+        images: MapsArtifact,
+        judge: Judge,
+        n_threads: int,
+        memory: int,
     ) -> None:
         self._architecture, self._images, self._judge = pretrained.architecture, images, judge
-        self._n_threads = n_threads
+        self._n_threads, self._memory = n_threads, memory
         self._bands = self._bands_to_show()
         layers = tuple(itertools.chain(*self._architecture.habits.layer_sets.values()))
         network = images.fitted(pretrained.step(NetworkSettings(layers, precision=precision, bands=self._bands)))
@@ -98,7 +105,7 @@ class NetworkProbe:
         shape = network.output_shape(self._images.image_shape)
         means, maxima = self._pooled(network, shape)
         # A convolutional network's rectified values are skewed, and a root evens them out.
-        power = 0.5 if all(output.cells == "windows" for output in network.graph.outputs) else 1.0
+        power = 0.5 if network.graph.has_windows else 1.0
         poolings = {"mean": [means]} | ({"mean,max": [means, maxima]} if math.prod(shape[:2]) > 1 else {})
 
         def attempt(candidate: tuple[str, str]) -> Trial:
@@ -112,7 +119,7 @@ class NetworkProbe:
         (op, layer_set), trial = first_clear_best(candidates, attempt)
         return NetworkChoice(size, layer_set, op, power, self._bands, trial.score), trial.loss
 
-    def _pooled(self, network: Network, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    def _pooled(self, network: Network, shape: Shape) -> tuple[Array, Array]:
         """Each sampled image's mean and maximum of every channel."""
 
         def pool(index: int) -> tuple[Array, Array]:
@@ -120,7 +127,11 @@ class NetworkProbe:
             return maps.mean(axis=(0, 1, 2)), maps.max(axis=(0, 1, 2))
 
         indices = np.flatnonzero(self._judge.chosen).tolist()
-        means, maxima = zip(*map_on_threads(pool, indices, self._n_threads), strict=True)
+        source = Source(self._images.chunking.chunks, self._images.chunking.numpy_dtype.itemsize)
+        needs = network.layer(Task(self._images.image_shape)).memory((1, *shape), source)
+        n_fitting = needs.plus(reading_memory(len(self._images), *source)).most_blocks(self._memory)
+        results = map_on_threads(pool, indices, max(1, min(self._n_threads, n_fitting)))
+        means, maxima = zip(*results, strict=True)
         return np.array(means), np.array(maxima)
 
     def _channels_of(self, layer_set: str, n_channels: int) -> Iterator[int]:

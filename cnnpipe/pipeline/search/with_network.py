@@ -36,12 +36,11 @@ def search_with_network(
     entries: Sequence[Entry],
     size: object,
     balance: bool,
-    source: PathLike,
+    pretrained: PretrainedNetwork,
     precision: Precision | None,
 ) -> Found:
     """`size` is the user's, if there is one. The network then sees the images at that size."""
-    pretrained = PretrainedNetwork(source)
-    architecture, seed = pretrained.architecture, workshop.defaults["seed"]
+    source, architecture, seed = pretrained.source, pretrained.architecture, workshop.defaults["seed"]
     precision = precision or architecture.habits.precision
     largest_side = max(architecture.size or [round(architecture.habits.side * AREAS[-1] ** 0.5)])
     stack = {IMAGES: images_table(None if size else working_size(entries, largest_side))}
@@ -51,8 +50,8 @@ def search_with_network(
     def probe() -> NetworkChoice:
         judge = Judge(images.path, int(np.clip(_PROBED_SHARE * len(images), *_PROBED_BOUNDS)), seed, balance)
         log.info(f"Trying {architecture.name}'s sizes and layers on {judge.chosen.sum():,} training images.")
-        n_threads = thread_count(workshop.defaults["threads"])
-        return NetworkProbe(pretrained, precision, images, judge, n_threads).choose(keeps_size=size is not None)
+        resources = thread_count(workshop.defaults["threads"]), workshop.defaults["memory"]
+        return NetworkProbe(pretrained, precision, images, judge, *resources).choose(keeps_size=size is not None)
 
     asked = [str(source), source_stamp(source), precision, balance]
     choice = NetworkChoice(*workshop.remembered("network", asked, probe))
