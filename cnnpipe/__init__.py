@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from cnnpipe.commands.load_images import load_images
     from cnnpipe.commands.pool import pool
     from cnnpipe.commands.predict import predict
+    from cnnpipe.commands.segment import segment
     from cnnpipe.commands.show import show
     from cnnpipe.commands.train import train
     from cnnpipe.commands.verify import verify
@@ -35,6 +36,7 @@ __all__ = [
     "load_images",
     "pool",
     "predict",
+    "segment",
     "show",
     "train",
     "verify",

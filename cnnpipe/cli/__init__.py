@@ -14,6 +14,7 @@ for command in (
     models.train,
     models.evaluate,
     models.predict,
+    maps.segment,
     artifacts.export,
     artifacts.show,
     artifacts.info,

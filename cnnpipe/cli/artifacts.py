@@ -22,7 +22,7 @@ def export(**arguments: Any) -> None:
 @command("features.zarr -o filters.png")
 @_artifact
 @click.option("-o", "--output", type=PATH, required=True, help="The .png file to write.")
-@click.option("--image", type=click.IntRange(min=0), default=0, help="Whose convolved or pooled maps to draw.")
+@click.option("--image", type=click.IntRange(min=0), default=0, help="Whose convolved or pooled maps, or which scene.")
 def show(**arguments: Any) -> None:
     """Draw the picture that suits an artifact."""
     print_path(run("show", arguments))

@@ -8,6 +8,8 @@ from cnnpipe.cli import options, reports
 from cnnpipe.cli.options import COUNT, POSITIVE, SIZE, SIZES, Decorator, choice, together
 from cnnpipe.cli.program import command, print_path, run
 
+_MAP = "map.tif"
+
 
 def _convolving(**batch: Any) -> Decorator:
     return together(
@@ -83,6 +85,8 @@ def pool(**arguments: Any) -> None:
 @options.input_argument("maps", default="images.zarr")
 @_convolving(show_default="all")
 @_pooling("--pool-")
+@click.option("--scale", type=COUNT, show_default="the features'", help="Scenes: first average squares of this side.")
+@click.option("--smooth", type=COUNT, default=1, help="Scenes: average the features over squares of this side.")
 @options.output("pooled.zarr")
 @_running
 def extract(**arguments: Any) -> None:
@@ -91,3 +95,24 @@ def extract(**arguments: Any) -> None:
     MAPS defaults to images.zarr. The large convolved maps are never stored.
     """
     _fill("extract", arguments)
+
+
+@command("slide.svs -o map.tif")
+@options.input_argument("source", nargs=-1, required=True)
+@options.input_option("--model", "The model to apply.", default="model.zarr")
+@click.option("--probabilities", is_flag=True, help="Write one band for each class's probability instead.")
+@options.level("the model's")
+@click.option("--step", type=SIZE, show_default="half a window", help="Whole-image models: the step between windows.")
+@click.option("--window", type=SIZE, show_default="the training images'", help="Whole-image models: a window's size.")
+@options.any_range
+@options.globs
+@options.layout
+@click.option("-o", "--output", type=options.PATH, show_default=_MAP, help="The map to write, or a folder for several.")
+@_running
+def segment(**arguments: Any) -> None:
+    """Give every pixel of a scene its class.
+
+    A SOURCE is an image of any size, or a folder or manifest of them. The output is a .tif, .png or
+    .zarr, or a folder for several scenes. An interrupted run resumes.
+    """
+    _fill("segment", arguments | {"output": arguments["output"] or _MAP})

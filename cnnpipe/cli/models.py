@@ -43,6 +43,7 @@ def fit(**arguments: Any) -> None:
 @choice("--loss", "softmax ridge", "What to minimize.", default=None, show_default="softmax; ridge for targets")
 @_balance
 @click.option("--calibrate", is_flag=True, help="Let a ridge classifier give probabilities.")
+@click.option("--match-unlabeled", is_flag=True, help="Lean towards the classes' shares among the unlabeled rows.")
 @options.labels
 @options.seed
 @options.output("model.zarr")
@@ -66,6 +67,7 @@ def train(maps: list[str], **arguments: Any) -> None:
 )
 @choice("--split", "test train all", "Which labelled images to score.")
 @options.labels
+@options.masks
 @click.option("--skip-seen", is_flag=True, help="Leave out images that the model was trained on.")
 @options.globs
 @options.from_paths

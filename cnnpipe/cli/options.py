@@ -111,6 +111,17 @@ from_paths = together(
 bands = click.option("--bands", type=BANDS, help="Keep these bands in this order, counted from 1.")
 sample = click.option("--sample", type=COUNT, help="Keep this many images of each split, drawn at random by class.")
 
+masks = together(
+    click.option("--masks", type=PATH, help="A mask or shapes, or a folder of them: the images are then scenes."),
+    click.option("--ignore", metavar="VALUE|none", help="The masks' value that means no label."),
+)
+
+
+def level(default: str) -> Decorator:
+    return click.option(
+        "--level", type=click.IntRange(min=0), show_default=default, help="The level of a pyramid to read."
+    )
+
 
 def column(role: str) -> Decorator:
     return click.option(f"--{role}-column", metavar="NAME", show_default=role, help=f"The manifest's {role} column.")

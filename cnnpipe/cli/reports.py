@@ -11,6 +11,7 @@ from cnnpipe.running.progress import format_bytes
 Report: TypeAlias = dict[str, Any]
 
 _MOST_MATRIX_CLASSES = 30
+_FIGURES = "recall", "precision", "f1"
 
 
 def echo(report: Report, as_json: bool, lines: Callable[[Report], Iterable[str]]) -> None:
@@ -45,13 +46,16 @@ def _near_copies(report: Report, name: str, key: str, form: str) -> Iterator[str
 
 
 def evaluation(report: Report) -> Iterator[str]:
-    yield _field("Images", f"{report['images']:,} ({report['split']})")
+    unit, keys = ("pixels", (*_FIGURES, "iou")) if "mean_iou" in report else ("images", _FIGURES)
+    yield _field(unit.title(), f"{report['images']:,} ({report['split']})")
     if "rmse" in report:
         yield _field("R²", "-" if report["r2"] is None else f"{report['r2']:.4f}")
         yield _field("RMSE", f"{report['rmse']:.6g}")
         yield from _near_copies(report, "R²", "r2", ".4f")
         return
     low, high = map(_percent, report["accuracy_interval"])
+    if "mean_iou" in report:
+        yield _field("Mean IoU", f"{report['mean_iou']:.2%}")
     yield _field("Accuracy", f"{report['accuracy']:.2%} (95% confidence interval {low} to {high})")
     yield _field("Balanced accuracy", f"{report['balanced_accuracy']:.2%}")
     yield _field("Majority baseline", f"{report['majority_baseline']:.2%}")
@@ -60,10 +64,9 @@ def evaluation(report: Report) -> Iterator[str]:
         yield _field("Never trained on", ", ".join(report["unseen_classes"]))
     yield ""
     figures = [
-        [name, row["images"], *(_percent(row[key]) for key in ("recall", "precision", "f1"))]
-        for name, row in report["per_class"].items()
+        [name, row["images"], *(_percent(row[key]) for key in keys)] for name, row in report["per_class"].items()
     ]
-    yield from _table([["Class", "images", "recall", "precision", "F1"], *figures])
+    yield from _table([["Class", unit, *("recall", "precision", "F1", "IoU")[: len(keys)]], *figures])
     if len(classes := report["classes"]) <= _MOST_MATRIX_CLASSES:
         yield "\nConfusion matrix (a row for each true class, a column for each prediction)"
         yield from _table(

@@ -14,6 +14,10 @@ loading = options.together(
     click.option("--test", type=PATH, metavar="SOURCE", help="Test images."),
     click.option("--unlabeled", type=PATH, metavar="SOURCE", help="Images for learning features only."),
     options.labels,
+    options.masks,
+    options.level("0"),
+    click.option("--pixels", type=COUNT, show_default="20000", help="Scenes: the most labelled pixels to train on."),
+    click.option("--unlabeled-pixels", type=click.IntRange(min=0), help="Scenes: keep this many random pixels too."),
     options.globs,
     options.from_paths,
     options.bands,
@@ -83,7 +87,13 @@ def load_features(**arguments: Any) -> None:
 @click.option("--decay", type=NOT_NEGATIVE, show_default="0.003", help="Autoencoder: weight decay λ.")
 @click.option("--sparsity", type=FRACTION, show_default="0.035", help="Autoencoder: mean activation ρ.")
 @click.option("--sparsity-weight", type=NOT_NEGATIVE, show_default="5", help="Autoencoder: penalty weight β.")
-@choice("--activation", "threshold abs relu", "Other methods: the activation.", default=None, show_default="threshold")
+@choice(
+    "--activation",
+    "threshold abs relu sigmoid",
+    "Other methods: the activation.",
+    default=None,
+    show_default="threshold",
+)
 @click.option("--alpha", type=NOT_NEGATIVE, show_default="0.5", help="Other methods: the threshold α.")
 @click.option(
     "--variance-floor", type=POSITIVE, show_default="10/255²", help="Other methods: added to each patch's variance."
@@ -94,6 +104,7 @@ def load_features(**arguments: Any) -> None:
     show_default="normalize",
     help="Other methods: remove each patch's level and contrast, or keep them.",
 )
+@click.option("--scale", type=COUNT, help="Scenes: learn from the means of squares of this side.")
 @options.output("features.zarr")
 @options.threads
 def learn_features(**arguments: Any) -> None:

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,14 +9,16 @@ from cnnpipe.core.budget import Memory
 from cnnpipe.core.hashes import hash_of, is_among
 from cnnpipe.core.regions import Array
 from cnnpipe.core.values import PathLike, one_of
-from cnnpipe.errors import CnnpipeError
+from cnnpipe.errors import CnnpipeError, UsageError
 from cnnpipe.formats.entries import Entry, Reading
 from cnnpipe.pipeline import selection
 from cnnpipe.pipeline.arguments import public
 from cnnpipe.pipeline.checks import require_model_fits
 from cnnpipe.pipeline.intake import quiet_decoders
+from cnnpipe.pipeline.pixel_rows import PixelRows, scenes_to_score
 from cnnpipe.pipeline.replay import Replay
 from cnnpipe.pipeline.rows import ReplayedRows, Rows, StoredRows
+from cnnpipe.pipeline.scene_sources import Masks
 from cnnpipe.pipeline.scoring import score_into, scoring_bytes
 from cnnpipe.pipeline.selection import Globs
 from cnnpipe.pipeline.sources import Images, Labels, Source, are_artifacts, as_sources, paths_among, table_or_array
@@ -23,6 +26,7 @@ from cnnpipe.running.limits import memory_budget, require_memory
 from cnnpipe.running.progress import log
 from cnnpipe.running.threads import limited_threads
 from cnnpipe.store.draft import Draft
+from cnnpipe.store.metadata import peek
 from cnnpipe.store.models import ModelArtifact, input_role
 
 
@@ -33,6 +37,8 @@ def evaluate(
     data: Images | Sequence[PathLike] | None = None,
     split: Literal["test", "train", "all"] = "test",
     labels: PathLike | Labels | None = None,
+    masks: Masks | None = None,
+    ignore: int | str | None = None,
     skip_seen: bool = False,
     include: Globs | None = None,
     exclude: Globs | None = None,
@@ -61,6 +67,10 @@ def evaluate(
         Which labelled images to score. A raw source that names no splits is scored whole.
     labels : path or array, optional
         A label table that overrides the data's labels or, with an array of images, their labels.
+    masks : path or array, optional
+        For a model of pixels, the masks of the raw scenes in `data`.
+    ignore : int or str, optional
+        Their value that means "no label", or "none". By default 0, unless that is one of the model's classes.
     skip_seen : bool
         Leave out the images that the model was trained on.
     include, exclude : str or sequence, optional
@@ -93,16 +103,23 @@ def evaluate(
     >>> report["images"]
     30
     """
-    options = selection.reading_options(locals(), wants_labels=True)
+    options = selection.reading_options(arguments := dict(locals()), wants_labels=True)
     trained, split = ModelArtifact(model), one_of(split, ("test", "train", "all"), "split")
     table, held_labels = table_or_array(labels)
     if data is None:
         data, table = _training_data(trained, table)
     sources = as_sources(data, held_labels)
     allowed = memory_budget(memory)
-    with limited_threads(threads) as n_threads, quiet_decoders():
+    with limited_threads(threads) as n_threads, quiet_decoders(), ExitStack() as stack:
         dataset: Rows
-        if are_artifacts(sources):
+        if trained.is_of_pixels and len(sources) == 1 and not _are_maps(sources[0]):
+            scenes = scenes_to_score(sources[0], trained, options, arguments, stack)
+            dataset = PixelRows(sources[0], scenes, trained, n_threads, any_range)
+        elif masks is not None or ignore is not None or (trained.is_of_pixels and not are_artifacts(sources)):
+            raise UsageError(
+                "`masks` and `ignore` go with a model of pixels, and such a model with one source as `data`"
+            )
+        elif are_artifacts(sources):
             selection.require_no_path_options(options, sources[0])
             dataset = stored = StoredRows(paths_among(sources), table, read_with=[trained])
             require_model_fits(trained, stored.inputs)
@@ -119,6 +136,10 @@ def evaluate(
             report = score_into(draft, trained, dataset, chosen) | {"split": split}
             draft.publish("evaluation", {"split": split}, recipe_hash=trained.attributes["recipe_hash"], report=report)
     return report
+
+
+def _are_maps(source: Source) -> bool:
+    return isinstance(source, Path) and peek(source).get("kind") == "maps"
 
 
 def _raw_entries(sources: Sequence[Source], split: str, options: Reading, trained: ModelArtifact) -> list[Entry]:

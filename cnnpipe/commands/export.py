@@ -180,5 +180,7 @@ _WRITERS: dict[str, dict[str, Callable[[Path, Path], None]]] = {
     "features": {".mat": _features_mat, ".npy": _array_npy("filters")},
     "network": {".onnx": _network_onnx},
     "model": {".mat": _model_mat, ".npy": _array_npy("weights")},
+    "scenes": {".csv": _maps_csv},
+    "segmentation": {".npy": _array_npy("data")},
     "evaluation": {".csv": _evaluation_csv},
 }

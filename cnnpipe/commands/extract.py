@@ -1,12 +1,19 @@
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cnnpipe.core.settings import ConvolutionSettings, DType, Padding, PoolingSettings, Symmetry
+from cnnpipe.core.settings import ConvolutionSettings, DType, Padding, PixelSettings, PoolingSettings, Symmetry
 from cnnpipe.core.values import PathLike, SizeLike, SizesLike
+from cnnpipe.errors import UsageError
 from cnnpipe.pipeline.arguments import public
-from cnnpipe.pipeline.blocks import Resources
+from cnnpipe.pipeline.blocks import Resources, run_job
+from cnnpipe.pipeline.intake import quiet_decoders
 from cnnpipe.pipeline.maps_job import make_maps
+from cnnpipe.pipeline.pixels_job import PixelsJob
+from cnnpipe.store.features import FeaturesArtifact
+from cnnpipe.store.metadata import peek
+from cnnpipe.store.scenes import ScenesArtifact
 
 
 @public
@@ -25,6 +32,8 @@ def extract(
     power: float = 1.0,
     symmetry: Symmetry = "none",
     defer: bool = False,
+    scale: int | None = None,
+    smooth: int = 1,
     output: PathLike = "pooled.zarr",
     threads: int | None = None,
     memory: int | str | None = None,
@@ -59,9 +68,14 @@ def extract(
     power : float
         Raise each value's magnitude to this power, 1 at most.
     symmetry : {"none", "mirror", "all"}
-        Average over each image and its mirror, or over its eight turns and mirrors.
+        Average over each image and its mirror, or over its eight turns and mirrors. In scenes, each training pixel is
+        seen in one of those views instead.
     defer : bool
         Store only the recipe. Later stages compute these maps from the input as they read them.
+    scale : int, optional
+        For scenes: first average squares of this many pixels. By default, as when the features were learned.
+    smooth : int
+        For scenes: average the features over this many positions each way. Scenes are not pooled otherwise.
     output : path
         The maps to write.
     threads : int, optional
@@ -87,4 +101,13 @@ def extract(
     """
     arguments = locals()
     convolution, pooling = ConvolutionSettings.of(arguments), PoolingSettings.of(arguments)
+    pixels = PixelSettings.of(arguments)
+    if peek(Path(maps)).get("kind") == "scenes":
+        if (convolution, replace(pooling, symmetry="none"), defer) != (ConvolutionSettings(), PoolingSettings(), False):
+            raise UsageError(f"{maps} holds scenes, which take `scale`, `smooth` and `symmetry` only; drop the others")
+        with quiet_decoders():
+            job = PixelsJob(ScenesArtifact(maps), FeaturesArtifact.as_input(features), pixels)
+            return run_job(job, output, Resources.of(arguments))
+    if scale is not None or smooth != 1:
+        raise UsageError("`scale` and `smooth` are for scenes; for whole images, use `pool_size` or `grid`")
     return make_maps(maps, features, convolution, pooling, output, Resources.of(arguments), defer)

@@ -19,6 +19,9 @@ from cnnpipe.pipeline.arguments import also_takes, public
 from cnnpipe.pipeline.intake import quiet_decoders
 from cnnpipe.pipeline.listing import Listing, list_entries
 from cnnpipe.pipeline.pretrained import PretrainedNetwork
+from cnnpipe.pipeline.scene_sources import SceneListing, list_scenes
+from cnnpipe.pipeline.search.scenes import search_scenes
+from cnnpipe.pipeline.search.towers import IMAGES
 from cnnpipe.pipeline.search.whole_images import Found, search
 from cnnpipe.pipeline.search.with_network import search_with_network
 from cnnpipe.pipeline.sources import Images
@@ -42,7 +45,7 @@ _STAGES: dict[str, Callable[..., Any]] = {
 _LEAST_BYTES = 800 * 2**20  # The search and the learning, which do not grow with the number of images.
 _WEIGHT_COPIES = 4  # Of a network, while its layers are picked and it is made ready to run.
 _RESIDENT_BYTES = 250 * 2**20  # What earlier stages leave in the process: libraries and compiled kernels.
-_SOURCES = ("source", "train", "test", "unlabeled", "labels")
+_SOURCES = ("source", "train", "test", "unlabeled", "labels", "masks")
 
 
 @public
@@ -93,6 +96,8 @@ def fit(
         The address of a Dask cluster to extract the features on.
     train, test, unlabeled, labels, size, fit, classes, limit, holdout, flip, nodata, skip_bad, any_range, layout
         As in `load_images`. Without `size`, the search picks one.
+    masks, ignore, level, pixels, unlabeled_pixels
+        Likewise. With masks, the model classifies pixels, and `segment` applies it.
     include, exclude, label_from, group_from, bands, sample
         Likewise.
     path_column, label_column, target_column, split_column, group_column
@@ -116,7 +121,8 @@ def fit(
     pretrained = PretrainedNetwork(network) if network else None
     weight_bytes = pretrained.n_bytes if pretrained else 0
     require_memory(_LEAST_BYTES + _WEIGHT_COPIES * weight_bytes, allowed := memory_budget(memory))
-    listing = list_entries(_defaults() | {"seed": seed} | loading)
+    arguments = _defaults() | {"seed": seed} | loading
+    listing = list_scenes(arguments, folder / IMAGES) or list_entries(arguments)
     destination.require_apart(model, listing.files)
     destination.require_replaceable(model, "train")
 
@@ -131,8 +137,11 @@ def fit(
             log.info(f"{_validated(model)}.")
         else:
             workshop.require_stack_unedited()
-            task = workshop, listing.entries, loading.get("size"), balance
-            found = search_with_network(*task, pretrained, precision) if pretrained else search(*task)
+            if isinstance(listing, SceneListing):
+                found = search_scenes(workshop, pretrained, precision)
+            else:
+                task = workshop, listing.entries, loading.get("size"), balance
+                found = search_with_network(*task, pretrained, precision) if pretrained else search(*task)
             _finish(workshop, found, model)
     return model
 
@@ -147,7 +156,7 @@ def _given(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if not isinstance(value, unset) or value}
 
 
-def _stamp(listing: Listing, loading: dict[str, Any]) -> str:
+def _stamp(listing: Listing | SceneListing, loading: dict[str, Any]) -> str:
     return hash_of([listing.stamp(), {name: repr(value) for name, value in loading.items() if name not in _SOURCES}])
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from cnnpipe.core.linear.metrics import natural_order
 from cnnpipe.core.values import PathLike
 from cnnpipe.pipeline.arguments import public
+from cnnpipe.pipeline.stored_scenes import changed_sources
 from cnnpipe.store import folders
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.draft import JOB_FILE
@@ -12,6 +13,7 @@ from cnnpipe.store.features import FeaturesArtifact
 from cnnpipe.store.maps import MapsArtifact
 from cnnpipe.store.models import ModelArtifact
 from cnnpipe.store.resumable import WorkFolder
+from cnnpipe.store.scenes import ScenesArtifact
 
 _INTERNAL = ("checksums", "metadata_files", "recipe", "recipes", "deferred")
 
@@ -47,7 +49,7 @@ def info(artifact: PathLike) -> dict[str, Any]:
     opened = Artifact(path)
     described: dict[str, Any] = {"path": str(path), "complete": True}
     described |= {key: value for key, value in opened.attributes.items() if key not in _INTERNAL}
-    if opened.kind == "maps":
+    if opened.kind in ("maps", "scenes"):
         described |= _describe_maps(MapsArtifact(path))
     elif "step" in opened.attributes:
         described["recipe"] = [FeaturesArtifact(path).step.describe()]
@@ -58,7 +60,8 @@ def info(artifact: PathLike) -> dict[str, Any]:
         for name, x in opened.chunkings.items()
         if not name.startswith("recipe/")
     }
-    return described | {"bytes": folders.size_of(path), "out_of_date": opened.stale_inputs(), "unfinished": unfinished}
+    changes = changed_sources(ScenesArtifact(path)) if opened.kind == "scenes" else opened.stale_inputs()
+    return described | {"bytes": folders.size_of(path), "out_of_date": changes, "unfinished": unfinished}
 
 
 def _describe_maps(maps: MapsArtifact) -> dict[str, Any]:

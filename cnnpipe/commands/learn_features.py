@@ -5,17 +5,21 @@ from typing import Literal
 import numpy as np
 
 from cnnpipe.core.learning.methods import count_samples, learn, learning_bytes
+from cnnpipe.core.maps import Maps
 from cnnpipe.core.regions import Array
-from cnnpipe.core.settings import LearningSettings, Method
+from cnnpipe.core.settings import LearningSettings, Method, PixelSettings
 from cnnpipe.core.values import PathLike, SizeLike
-from cnnpipe.errors import CnnpipeError, about
+from cnnpipe.errors import CnnpipeError, UsageError, about
 from cnnpipe.pipeline.arguments import public
+from cnnpipe.pipeline.intake import quiet_decoders
+from cnnpipe.pipeline.stored_scenes import StoredScenes
 from cnnpipe.running.limits import available_memory
 from cnnpipe.running.progress import format_bytes, log, track
 from cnnpipe.running.threads import standing_threads
 from cnnpipe.store.draft import Draft
 from cnnpipe.store.features import publish_features
 from cnnpipe.store.maps import MapsArtifact
+from cnnpipe.store.scenes import ScenesArtifact
 
 
 @public
@@ -32,10 +36,11 @@ def learn_features(
     decay: float | None = None,
     sparsity: float | None = None,
     sparsity_weight: float | None = None,
-    activation: Literal["threshold", "abs", "relu"] | None = None,
+    activation: Literal["threshold", "abs", "relu", "sigmoid"] | None = None,
     alpha: float | None = None,
     variance_floor: float | None = None,
     normalize: bool | None = None,
+    scale: int | None = None,
     output: PathLike = "features.zarr",
     threads: int | None = None,
 ) -> Path:
@@ -61,14 +66,17 @@ def learn_features(
         Steps of the autoencoder (1,000) or of k-means (20).
     decay, sparsity, sparsity_weight : float, optional
         The autoencoder's λ (0.003), ρ (0.035) and β (5).
-    activation : {"threshold", "abs", "relu"}, optional
-        For the other methods. The default, threshold, gives two channels a filter.
+    activation : {"threshold", "abs", "relu", "sigmoid"}, optional
+        For the other methods. The default, threshold, gives two channels a filter. Sigmoid keeps each patch's level,
+        and rises at that of a random patch.
     alpha : float, optional
         The threshold α (0.5).
     variance_floor : float, optional
         Added to each patch's variance before it is normalized (10/255²).
     normalize : bool, optional
         False keeps each patch's level and contrast, which the other methods remove by default.
+    scale : int, optional
+        For scenes: learn from the means of squares of this many pixels, to see further.
     output : path
         The features to write.
     threads : int, optional
@@ -88,9 +96,10 @@ def learn_features(
     source = MapsArtifact.as_input(maps)
     with standing_threads(threads) as parallel_map, Draft(output, "learn-features", {"maps": source}) as draft:
         with about(source.path):
-            images = _teaching_images(source, settings)
+            images = _teaching_images(source)
+            patches, among = _patch_source(source, images, settings, scale)
             features, objective = learn(
-                source.data, images, settings, parallel_map, lambda n: track(range(n), n, "iterations")
+                patches, among, settings, parallel_map, lambda n: track(range(n), n, "iterations")
             )
         results = {}
         if objective is not None:
@@ -98,18 +107,38 @@ def learn_features(
             results["objective"] = objective
         draft.put("learned_from", np.unique(source["pixel_hash"][images]), "image")
         parameters = {name: value for name, value in dataclasses.asdict(settings).items() if value is not None}
+        parameters |= {"scale": PixelSettings(scale).scale} if scale else {}
         recipe = source.recipe
         return publish_features(draft, features, parameters, recipe.loading.value_range, recipe.digests, **results)
 
 
-def _teaching_images(source: MapsArtifact, settings: LearningSettings) -> Array:
+def _teaching_images(source: MapsArtifact) -> Array:
     images = np.flatnonzero(source["split"] != "test")
     if not len(images):
         raise CnnpipeError(
             "there are only test images, which must teach nothing; load some with --train or --unlabeled"
         )
-    n_samples = count_samples(source.image_shape, len(images), settings)
-    if (n_bytes := learning_bytes(n_samples, source.image_shape[2], settings)) > available_memory():
-        raise CnnpipeError(f"this would take {format_bytes(n_bytes)} of memory; use fewer --samples or a lower --count")
-    log.info(f"Learning {settings.count:,} features from {n_samples:,} patches of {len(images):,} images.")
     return images
+
+
+def _patch_source(
+    source: MapsArtifact, images: Array, settings: LearningSettings, scale: int | None
+) -> tuple[Maps, Array]:
+    """The maps to cut patches from, and which of their images. Scenes give their patches as small images."""
+    are_scenes, n_channels = source.kind == "scenes", source.image_shape[2]
+    if scale is not None and not are_scenes:
+        raise UsageError("`scale` is for scenes; for whole images, use pool or a smaller `size`")
+    shape, n_images = (
+        ((*settings.patch, n_channels), settings.samples) if are_scenes else (source.image_shape, len(images))
+    )
+    n_samples = count_samples(shape, n_images, settings)
+    if (n_bytes := learning_bytes(n_samples, n_channels, settings)) > available_memory():
+        raise CnnpipeError(f"this would take {format_bytes(n_bytes)} of memory; use fewer --samples or a lower --count")
+    if not are_scenes:
+        log.info(f"Learning {settings.count:,} features from {n_samples:,} patches of {len(images):,} images.")
+        return source.data, images
+    scenes, factor = StoredScenes(ScenesArtifact(source.path)), PixelSettings(scale).scale or 1
+    with quiet_decoders():
+        patches = scenes.sample_patches(settings.patch, factor, n_samples, settings.seed)
+    log.info(f"Learning {settings.count:,} features from {patches.shape[0]:,} patches at scale {factor}.")
+    return patches, np.arange(patches.shape[0])

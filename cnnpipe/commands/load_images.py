@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 
 from cnnpipe.core.recipe import Recipe
-from cnnpipe.core.settings import Fit, LoadingSettings
+from cnnpipe.core.settings import Fit, LoadingSettings, SceneSettings
 from cnnpipe.core.values import BandsLike, PathLike, SizeLike, as_amount, as_count
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.entries import require_sane_size
@@ -12,6 +12,8 @@ from cnnpipe.pipeline.arguments import public
 from cnnpipe.pipeline.intake import quiet_decoders
 from cnnpipe.pipeline.listing import list_entries
 from cnnpipe.pipeline.loader import Loader
+from cnnpipe.pipeline.scene_loader import SceneLoader
+from cnnpipe.pipeline.scene_sources import Masks, list_scenes
 from cnnpipe.pipeline.selection import Globs
 from cnnpipe.pipeline.sources import Images, Labels
 from cnnpipe.pipeline.summary import summarize, warn_about_splits
@@ -28,6 +30,11 @@ def load_images(
     test: Images | None = None,
     unlabeled: Images | None = None,
     labels: PathLike | Labels | Mapping[str, Labels] | None = None,
+    masks: Masks | None = None,
+    ignore: int | str | None = None,
+    level: int | None = None,
+    pixels: int | None = None,
+    unlabeled_pixels: int | None = None,
     include: Globs | None = None,
     exclude: Globs | None = None,
     label_from: str | None = None,
@@ -64,6 +71,16 @@ def load_images(
         A source for one split.
     labels : path, array or dict, optional
         A label table; or an array's labels, as {"train": …, "test": …} if there are two. Fractions are targets.
+    masks : path or array, optional
+        A mask, or a folder of masks named like their images. The images are then scenes, with a class for each pixel.
+    ignore : int or str, optional
+        The masks' value that means "no label", or "none".
+    level : int, optional
+        The level of the scenes' pyramids to read, where 0 is the finest.
+    pixels : int, optional
+        The most labelled pixels to keep for training (20,000). Three times as many are kept for testing.
+    unlabeled_pixels : int, optional
+        Keep this many random pixels too, from which `train` can learn the classes' shares.
     include, exclude : str or sequence, optional
         Keep only the images whose paths match one of these globs, or leave those out.
     label_from, group_from : str, optional
@@ -116,6 +133,12 @@ def load_images(
     settings = LoadingSettings.of(arguments)
     require_sane_size("--size", settings.size or (1, 1))
     holdout, seed = None if holdout is None else as_amount(holdout, "holdout", below=1), as_count(seed, "seed", 0)
+    if scenes := list_scenes(arguments, Path(output)):
+        draft = Draft(output, "load-images", source_files=scenes.files)
+        with limited_threads(threads), quiet_decoders(), draft:
+            return SceneLoader(scenes.pairs, SceneSettings.of(arguments), settings, scenes.reading).load(
+                draft, holdout, seed
+            )
     listing = list_entries(arguments)
     entries, draft = (
         listing.entries,

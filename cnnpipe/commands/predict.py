@@ -13,7 +13,7 @@ from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.labels.tables import safe_id, safe_text
 from cnnpipe.pipeline import selection
 from cnnpipe.pipeline.arguments import public
-from cnnpipe.pipeline.checks import require_model_fits
+from cnnpipe.pipeline.checks import require_model_fits, require_probabilities
 from cnnpipe.pipeline.intake import quiet_decoders
 from cnnpipe.pipeline.replay import Replay
 from cnnpipe.pipeline.rows import StoredRows
@@ -92,9 +92,10 @@ def predict(
     options = selection.reading_options(locals(), wants_labels=False)
     trained, sources = ModelArtifact(model), as_sources(source)
     linear, files = trained.model, paths_among(sources)
-    if probabilities and not linear.gives_probabilities:
-        remedy = "it predicts a number" if linear.classes is None else "train it with --calibrate or --loss softmax"
-        raise CnnpipeError(f"{trained.path} gives no probabilities; {remedy}")
+    if trained.is_of_pixels and not are_artifacts(sources):
+        raise CnnpipeError(f"{trained.path} classifies pixels, not whole images; use segment SOURCE -o map.tif")
+    if probabilities:
+        require_probabilities(trained)
     with limited_threads(threads) as n_threads, quiet_decoders():
         if are_artifacts(sources):
             selection.require_no_path_options(options, files[0])

@@ -10,12 +10,15 @@ from cnnpipe.core.steps.network import Network
 from cnnpipe.core.values import PathLike
 from cnnpipe.errors import CnnpipeError, missing_extra
 from cnnpipe.pipeline.arguments import public
+from cnnpipe.pipeline.intake import quiet_decoders
+from cnnpipe.pipeline.scene_pictures import draw_map, draw_scene
 from cnnpipe.plots import charts, sheets
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.destination import plain_file
 from cnnpipe.store.features import FeaturesArtifact
 from cnnpipe.store.maps import MapsArtifact
 from cnnpipe.store.models import input_role
+from cnnpipe.store.scenes import ScenesArtifact
 
 _MOST_FILTERS = 4096
 _MOST_IMAGES = 60
@@ -31,11 +34,11 @@ def show(artifact: PathLike, *, output: PathLike, image: int = 0) -> Path:
     Parameters
     ----------
     artifact : path
-        Maps, features, a model or an evaluation.
+        Maps, scenes, features, a model, an evaluation, or a map that `segment` wrote.
     output : path
         The .png file to write.
     image : int
-        Whose convolved or pooled maps to draw, counted from 0.
+        Whose convolved or pooled maps to draw, or which scene, counted from 0.
 
     Returns
     -------
@@ -47,11 +50,12 @@ def show(artifact: PathLike, *, output: PathLike, image: int = 0) -> Path:
     >>> cnnpipe.show("features.zarr", output="filters.png")
     PosixPath('filters.png')
     """
-    opened, path = Artifact.as_input(artifact), Path(output)
+    source, path = Path(artifact), Path(output)
     if path.suffix.lower() != ".png":
         raise CnnpipeError(f"show writes PNG files, and {path} is not named so; use -o {path.stem}.png")
-    with plain_file(path, [opened.path], 2**22) as temporary:
-        _draw(opened, image).save(temporary, "PNG")
+    with plain_file(path, [source], 2**22) as temporary, quiet_decoders():
+        picture = draw_map(source) if source.is_file() else _draw(Artifact.as_input(source), image)
+        picture.save(temporary, "PNG")
     return path
 
 
@@ -59,6 +63,10 @@ def _draw(opened: Artifact, image: int) -> Image.Image:
     match opened.kind:
         case "features":
             return sheets.filter_grid(_filters(FeaturesArtifact(opened.path))[:_MOST_FILTERS])
+        case "scenes":
+            return draw_scene(ScenesArtifact(opened.path), image)
+        case "segmentation":
+            return draw_map(opened.path)
         case "maps":
             maps = MapsArtifact(opened.path)
             return _responses(maps, image) if maps.recipe.steps else _contact_sheet(maps)

@@ -3,17 +3,18 @@ import functools
 import importlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from cnnpipe.core.hashes import hash_of
-from cnnpipe.core.linear.model import Loss
+from cnnpipe.core.linear.model import LinearModel, Loss
 from cnnpipe.core.linear.plans import Plan, plan_fit
 from cnnpipe.core.linear.problem import Problem, Training, pose
 from cnnpipe.core.linear.search import Trial
+from cnnpipe.core.linear.shares import leaning, predicted_shares
 from cnnpipe.core.linear.training import Fit, fit_linear
 from cnnpipe.core.regions import Array
 from cnnpipe.core.values import PathLike, as_paths
@@ -42,6 +43,7 @@ def train(
     loss: Loss | None = None,
     balance: bool = False,
     calibrate: bool = False,
+    match_unlabeled: bool = False,
     labels: PathLike | None = None,
     seed: int = 0,
     output: PathLike = "model.zarr",
@@ -68,6 +70,8 @@ def train(
         Give each class the same total weight.
     calibrate : bool
         Fit a temperature to a ridge classifier's held-out scores, so that it gives probabilities as softmax does.
+    match_unlabeled : bool
+        Move a softmax model's intercepts towards the classes' shares among the unlabeled rows, as it predicts them.
     labels : path, optional
         A label table that overrides the stored labels.
     seed : int
@@ -99,6 +103,11 @@ def train(
         is_validated = settings.decay is None or settings.calibrate
         groups = groups_with_copies(data.columns, chosen) if is_validated else data.columns["group"][chosen]
         problem = pose(truth, groups, settings)
+    unlabeled = data.columns["split"] == "unlabeled"
+    if match_unlabeled and not (problem.loss == "softmax" and intercept and unlabeled.any()):
+        raise CnnpipeError(
+            "--match-unlabeled needs softmax, an intercept, and rows loaded by --unlabeled or --unlabeled-pixels"
+        )
     plan = _plan(data, problem, memory_budget(memory))
 
     with limited_threads(threads), draft:
@@ -107,14 +116,15 @@ def train(
             fit = fit_linear(read, data.width, problem, plan, report)
         _log_outcome(problem, fit)
         used = dataclasses.replace(settings, loss=problem.loss, decay=fit.decay)
-        parameters = dataclasses.asdict(used) | _label_table(labels, draft)
+        parameters = dataclasses.asdict(used) | _label_table(labels, draft) | {"match_unlabeled": bool(match_unlabeled)}
+        model = _matched(fit.model, problem, data.rows(unlabeled)) if match_unlabeled else fit.model
         training = {
             "images": problem.n_rows,
             "folds": problem.n_folds,
             "score_name": problem.score_name,
         } | fit.summary()
         trained_on = np.unique(data.pixel_hashes()[:, chosen])
-        return publish_model(draft, fit.model, data.inputs, trained_on, parameters, training)
+        return publish_model(draft, model, data.inputs, trained_on, parameters, training)
 
 
 def _truth(data: StoredRows, chosen: Array) -> Array:
@@ -139,6 +149,12 @@ def _plan(data: StoredRows, problem: Problem, allowed: int) -> Plan:
     streamed = "" if plan.in_memory else ", streamed from disk to stay within the memory allowed"
     log.info(f"Fitting {problem.loss} to {problem.n_rows:,} images of {data.width:,} values{streamed}.")
     return plan
+
+
+def _matched(model: LinearModel, problem: Problem, unlabeled: Iterable[Array]) -> LinearModel:
+    shares = predicted_shares(model, unlabeled)
+    log.info(f"The classes' shares among the unlabeled rows are about {', '.join(f'{share:.1%}' for share in shares)}.")
+    return leaning(model, shares, np.bincount(problem.truth, problem.weights))
 
 
 def _label_table(labels: PathLike | None, draft: Draft) -> dict[str, Any]:

@@ -4,18 +4,22 @@ from typing import Any
 
 import numpy as np
 
+from cnnpipe.core.steps.chain import reference_maps
 from cnnpipe.core.steps.convolution import Convolution
 from cnnpipe.core.steps.step import Step
 from cnnpipe.core.values import PathLike, as_count
-from cnnpipe.core.verification import choose_points, compare
+from cnnpipe.core.verification import choose_points, choose_rows, compare
 from cnnpipe.errors import CnnpipeError, DamageError
 from cnnpipe.pipeline.arguments import public
+from cnnpipe.pipeline.pixels_job import reference_rows
+from cnnpipe.pipeline.stored_scenes import StoredScenes
 from cnnpipe.running.progress import log, track
 from cnnpipe.running.threads import limited_threads, map_on_threads
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.features import FeaturesArtifact
 from cnnpipe.store.large_weights import WeightsGoneError
 from cnnpipe.store.maps import MapsArtifact
+from cnnpipe.store.scenes import ScenesArtifact
 
 # Of a value's size, or of 1 if that is more.
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-3}
@@ -52,7 +56,9 @@ def verify(artifact: PathLike, *, samples: int = 1000, seed: int = 0, threads: i
     rng, samples = np.random.default_rng(as_count(seed, "seed", 0)), as_count(samples, "samples")
     with limited_threads(threads) as n_threads:
         report = {"path": str(opened.path), "chunks": _check_chunks(opened, n_threads), "values": 0}
-        if opened.kind == "maps" and opened.attributes["inputs"]:
+        if opened.kind == "scenes":
+            StoredScenes(ScenesArtifact(artifact)).require_unchanged()
+        elif opened.kind == "maps" and opened.attributes["inputs"]:
             try:
                 report |= _check_values(MapsArtifact(artifact), samples, rng)
             except WeightsGoneError as error:
@@ -86,9 +92,14 @@ def _check_values(maps: MapsArtifact, n_samples: int, rng: np.random.Generator) 
         log.warning(f"its input {maps.input_path(roles[0])} is gone or has changed, so only the chunks were checked")
         return {"inputs_gone": True}
     steps = _with_unfolded_features(maps, source.steps_towards(maps.recipe))
-    points = choose_points(maps.chunking.shape, steps, source.image_shape, n_samples, rng)
+    if source.kind == "scenes":
+        recomputed, rows = reference_rows(maps, ScenesArtifact(source.path))
+        points = choose_rows(rows, maps.image_shape[2], n_samples, rng)
+    else:
+        recomputed = reference_maps(steps, source.data)
+        points = choose_points(maps.chunking.shape, steps, source.image_shape, n_samples, rng)
     tolerance, largest = max(_tolerance(maps, source), *(step.tolerance for step in steps)), 0.0
-    for worst in track(compare(maps.data, steps, source.data, points), len(points), "cells"):
+    for worst in track(compare(maps.data, recomputed, steps[-1].power, points), len(points), "cells"):
         if not worst.error <= tolerance / steps[-1].power:
             raise CnnpipeError(
                 f"{maps.path} holds {worst.stored:.9g} at {worst.place}, where the slow way gives "

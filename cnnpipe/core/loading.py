@@ -43,6 +43,13 @@ class Loading:
     bands: tuple[int, ...] = ()  # Those chosen from each source image, counted from 1. Empty for all.
     band_count: int | None = None  # How many there were to choose from.
     has_alpha: bool = False  # Whether the sources' fourth band, which could have been infrared, is alpha.
+    level: int = 0  # Of the scenes' pyramids.
+    fill: tuple[float, ...] = ()  # What a scene's missing pixels become, as stored. Empty for whole images.
+
+    @property
+    def is_of_scenes(self) -> bool:
+        """Then its shape is that of one pixel."""
+        return bool(self.fill)
 
     @property
     def source_bands(self) -> int:
@@ -114,6 +121,10 @@ class Loading:
 
     def describe(self) -> str:
         bands = f" of bands {','.join(map(str, self.bands))}" if self.bands else ""
+        if self.is_of_scenes:
+            return f"scenes of {self.shape[2]} {self.dtype} channels{bands}" + f", level {self.level}" * bool(
+                self.level
+            )
         return f"{describe(self.shape)} {self.dtype} images{bands}" + (f" ({self.fit} to fit)" if self.fit else "")
 
 

@@ -18,6 +18,7 @@ Precision: TypeAlias = Literal["float32", "int8"]
 Method: TypeAlias = Literal["autoencoder", "kmeans", "patches", "random"]
 DType: TypeAlias = str | type | np.dtype[Any]
 
+_MOST_SCALE = 32
 _DICTIONARY = {"activation": "threshold", "alpha": 0.5, "variance_floor": 10 / 255**2, "normalize": True}
 _METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
     "autoencoder": {"decay": 3e-3, "sparsity": 0.035, "sparsity_weight": 5.0, "iterations": 1000},
@@ -100,7 +101,11 @@ class LearningSettings(Settings):
                 sparsity_weight=as_amount(self.sparsity_weight, "sparsity_weight", zero=True),
             )
             return
-        is_threshold = one_of(self.activation, ("threshold", "abs", "relu"), "activation") == "threshold"
+        is_threshold = one_of(self.activation, ("threshold", "abs", "relu", "sigmoid"), "activation") == "threshold"
+        if self.activation == "sigmoid":
+            if given.get("normalize"):
+                raise UsageError("`activation` sigmoid measures a patch's level, which `normalize` removes; drop one")
+            self._settle(normalize=False)
         if "alpha" in given and not is_threshold:
             raise UsageError("`alpha` applies to `activation` threshold only")
         if "variance_floor" in given and not self.normalize:
@@ -183,3 +188,57 @@ class PoolingSettings(Settings):
         )
         if "statistics" in self.op and len(self.op) * len(self.grid or [None]) > 1:
             raise UsageError("`op` statistics takes one `grid` and no other operation; run it alone, and train on both")
+
+
+@dataclass(frozen=True)
+class SceneSettings(Settings):
+    """None asks for the default."""
+
+    level: Any = None
+    ignore: int | str | None = None  # "none" says that every value is a class.
+    pixels: Any = None
+    unlabeled_pixels: Any = None
+
+    def __post_init__(self) -> None:
+        self._settle(
+            level=as_count(self.level or 0, "level", 0),
+            ignore=None if self.ignore is None else str(self.ignore),
+            pixels=as_count(20_000 if self.pixels is None else self.pixels, "pixels", 2),
+            unlabeled_pixels=as_count(self.unlabeled_pixels or 0, "unlabeled_pixels", 0),
+        )
+
+
+@dataclass(frozen=True)
+class PixelSettings(Settings):
+    scale: int | None = None  # None is the scale that the features were learned at.
+    smooth: int = 1
+    symmetry: Symmetry = "none"
+
+    def __post_init__(self) -> None:
+        self._settle(
+            scale=None if self.scale is None else as_count(self.scale, "scale"),
+            smooth=as_count(self.smooth, "smooth"),
+            symmetry=one_of(self.symmetry, get_args(Symmetry), "symmetry"),
+        )
+        if max(self.scale or 1, self.smooth) > _MOST_SCALE:
+            raise UsageError(f"`scale` and `smooth` are {_MOST_SCALE} at most; to see further, load a coarser `level`")
+
+
+@dataclass(frozen=True)
+class SegmentSettings(Settings):
+    probabilities: bool = False
+    level: int | None = None
+    step: Size | None = None
+    window: Size | None = None
+    any_range: bool = False
+    layout: str | None = None
+
+    def __post_init__(self) -> None:
+        self._settle(
+            probabilities=bool(self.probabilities),
+            level=None if self.level is None else as_count(self.level, "level", 0),
+            step=None if self.step is None else as_size(self.step, "step"),
+            window=None if self.window is None else as_size(self.window, "window"),
+            any_range=bool(self.any_range),
+            layout=self.layout and self.layout.lower(),
+        )

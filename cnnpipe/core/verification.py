@@ -8,10 +8,11 @@ import numpy as np
 
 from cnnpipe.core.maps import Maps
 from cnnpipe.core.regions import Array, Shape
-from cnnpipe.core.steps.chain import Chain, reference_maps
+from cnnpipe.core.steps.chain import Chain
 from cnnpipe.core.steps.step import Step, Task, raised
 
 _MOST_PRODUCTS = 3e10
+_MOST_PIXELS = 50
 
 
 class Comparison(NamedTuple):
@@ -33,16 +34,21 @@ def choose_points(
     return list(zip(cells, np.array_split(rng.integers(0, shape[3], n_points), n_cells), strict=True))
 
 
+def choose_rows(rows: Array, n_channels: int, n_points: int, rng: np.random.Generator) -> list[tuple[Shape, Array]]:
+    """The same for maps of single pixels, among some of their rows."""
+    chosen = np.sort(rng.choice(rows, min(n_points, _MOST_PIXELS))).tolist()
+    channels = np.array_split(rng.integers(0, n_channels, n_points), len(chosen))
+    return [((row, 0, 0), own) for row, own in zip(chosen, channels, strict=True)]
+
+
 def compare(
-    stored: Maps, steps: Sequence[Step], source: Maps, points: Sequence[tuple[Shape, Array]]
+    stored: Maps, recomputed: Maps, power: float, points: Sequence[tuple[Shape, Array]]
 ) -> Iterator[Comparison]:
-    recomputed = reference_maps(steps, source)
     for cell, channels in points:
         first = int(channels.min())
         region = *(slice(at, at + 1) for at in cell), slice(first, int(channels.max()) + 1)
         found, expected = (
-            raised(maps.read_exact(region).ravel()[channels - first], 1 / steps[-1].power)
-            for maps in (stored, recomputed)
+            raised(maps.read_exact(region).ravel()[channels - first], 1 / power) for maps in (stored, recomputed)
         )
         errors = np.abs(found - expected) / np.maximum(1, np.abs(expected))
         at = int(errors.argmax())

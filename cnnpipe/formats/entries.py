@@ -52,6 +52,7 @@ class Variable:
     chunks: Shape | None = None
     dimensions: tuple[str | None, ...] = ()
     declared: Declared = AS_STORED
+    coarser_levels: tuple["Variable", ...] = ()  # Of a pyramid.
 
     @classmethod
     def of(cls, path: Path, name: str, values: Array) -> "Variable":

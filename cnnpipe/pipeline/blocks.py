@@ -84,15 +84,19 @@ def run_job(job: Job, output: PathLike, resources: Resources) -> Path | dict[str
     return run.draft.path
 
 
+def blocks_in_flight(memory: Memory, n_blocks: int, n_threads: int, limit: int | str | None) -> int:
+    allowed = memory_budget(limit)
+    require_memory(memory.peak(1), allowed)
+    return max(1, min(n_threads + _SPARE_BLOCKS, n_blocks, memory.most_blocks(allowed)))
+
+
 class _Run:
     def __init__(self, job: Job, draft: ResumableDraft, resources: Resources) -> None:
         self.job, self.draft, self.scheduler = job, draft, resources.scheduler
         self.threads = thread_count(resources.threads)
         index, n_parts = as_part(resources.part) if resources.part else (1, 1)
         self.blocks = range(index - 1, job.chunking.n_chunks, n_parts)
-        allowed = memory_budget(resources.memory)
-        require_memory(job.memory.peak(1), allowed)
-        self.in_flight = max(1, min(self.threads + _SPARE_BLOCKS, len(self.blocks), job.memory.most_blocks(allowed)))
+        self.in_flight = blocks_in_flight(job.memory, len(self.blocks), self.threads, resources.memory)
 
     def plan(self) -> dict[str, Any]:
         chunking = self.job.chunking

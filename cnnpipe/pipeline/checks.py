@@ -53,6 +53,13 @@ def warn_of_seen_test_images(features: FeaturesArtifact, maps: MapsArtifact) -> 
             )
 
 
+def require_probabilities(model: ModelArtifact) -> None:
+    linear = model.model
+    if not linear.gives_probabilities:
+        remedy = "it predicts a number" if linear.classes is None else "train it with --calibrate or --loss softmax"
+        raise CnnpipeError(f"{model.path} gives no probabilities; {remedy}")
+
+
 def require_model_fits(model: ModelArtifact, inputs: list[MapsArtifact]) -> None:
     if len(inputs) != len(model.recipes):
         raise CnnpipeError(

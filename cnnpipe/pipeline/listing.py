@@ -47,11 +47,14 @@ def _contents(held: HeldArray) -> list[object]:
     return [(values.shape, values.dtype.name, hash_of_array(values)) for values in arrays]
 
 
+def given_sources(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {"": arguments["source"]} | {split: arguments[split] for split in ("train", "test", "unlabeled")}
+
+
 def list_entries(arguments: Mapping[str, Any]) -> Listing:
     """`arguments` are those of `load_images`, with its defaults."""
     table, held_labels = table_or_array(arguments["labels"])
-    given = {"": arguments["source"]} | {split: arguments[split] for split in ("train", "test", "unlabeled")}
-    sources = sources_by_split(given, held_labels)
+    sources = sources_by_split(given_sources(arguments), held_labels)
     reading = selection.reading_options(arguments, wants_labels=True)
 
     entries = selection.gather(sources, reading)

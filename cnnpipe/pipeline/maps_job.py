@@ -40,6 +40,10 @@ def make_maps(
     if defer and (resources.part or resources.dry_run):
         raise UsageError("`defer` computes nothing, so `part` and `dry_run` do not apply")
     source = MapsArtifact.as_input(maps)
+    if source.recipe.loading.is_of_scenes:
+        raise CnnpipeError(
+            f"{maps} holds single pixels of scenes, which cannot be convolved or pooled; run extract on the scenes"
+        )
     opened = None if features is None else FeaturesArtifact.as_input(features)
     job = MapsJob(source, opened, convolution, pooling)
     if opened is not None:

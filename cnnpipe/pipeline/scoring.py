@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 
 from cnnpipe.core.budget import COLUMN_BYTES, PYTHON_BYTES, MiB
-from cnnpipe.core.linear.metrics import beats_baseline, classification_report, natural_order, regression_report
+from cnnpipe.core.linear.metrics import (
+    beats_baseline,
+    classification_report,
+    natural_order,
+    regression_report,
+    with_overlaps,
+)
 from cnnpipe.core.linear.model import LinearModel
 from cnnpipe.core.regions import Array, spans
 from cnnpipe.pipeline.copies import compare_with_training
@@ -45,7 +51,10 @@ def score_into(draft: Draft, trained: ModelArtifact, dataset: Rows, chosen: Arra
         report = _classification(truth, predictions, model.classes.tolist(), n_groups)
         draft.put("confusion", np.array(report["confusion"]), "true_class", "predicted_class")
         draft.put("classes", model.classes, "class")
-    if report[score_name] is not None:
+    if trained.is_of_pixels:  # A background may cover nearly everything, so accuracy says little.
+        report = with_overlaps(report)
+        warn_of_no_skill(report["balanced_accuracy"], 1 / len(report["classes"]), n_groups)
+    elif report[score_name] is not None:
         warn_of_no_skill(report[score_name], report.get("majority_baseline"), n_groups)
 
     report["near_copies"] = None if is_copy is None else int(np.count_nonzero(is_copy))

@@ -16,9 +16,11 @@ from cnnpipe.store.migrations import upgraded
 _MADE_BY = {
     "maps": "load-images, convolve, pool or extract",
     "features": "load-features or learn-features",
+    "scenes": "load-images --masks",
     "model": "train",
     "evaluation": "evaluate",
 }
+_ALSO = {"scenes": "maps"}
 _MAPS_MADE_BY = {"images.zarr": "load-images", "convolved.zarr": "convolve", "pooled.zarr": "pool or extract"}
 
 
@@ -35,7 +37,7 @@ class Artifact:
         self.attributes = upgraded(stored)
         self.kind: str = self.attributes["kind"]
         self.content_hash: str = self.attributes["content_hash"]
-        if self.required_kind not in (None, self.kind):
+        if self.required_kind not in (None, self.kind, _ALSO.get(self.kind)):
             raise CnnpipeError(
                 f"{path} is an artifact of kind '{self.kind}', and this needs '{self.required_kind}'; "
                 f"give one made by {_MADE_BY[self.required_kind]}"
@@ -90,7 +92,7 @@ class Artifact:
             raise DamageError(f"{self.path} was replaced or removed while it was being read; run this again")
 
     def input_path(self, role: str) -> Path:
-        return _input_path(self.path, self.attributes["inputs"][role])
+        return recorded_path(self.path, self.attributes["inputs"][role])
 
     def has_input(self, role: str) -> bool:
         """Whether that input is still where it was, with the same content."""
@@ -103,7 +105,7 @@ class Artifact:
         while waiting:
             path, attributes = waiting.pop()
             for record in attributes["inputs"].values():
-                source = _input_path(path, record)
+                source = recorded_path(path, record)
                 try:
                     found = read_metadata(source)[0]
                 except (CnnpipeError, OSError):  # Inputs may be deleted once they have been used.
@@ -128,5 +130,5 @@ def input_record(source: Path, content_hash: str, output: Path) -> dict[str, str
     return {"path": os.path.relpath(source.resolve(), output.resolve().parent), "content_hash": content_hash}
 
 
-def _input_path(artifact: Path, record: dict[str, Any]) -> Path:
+def recorded_path(artifact: Path, record: dict[str, Any]) -> Path:
     return Path(os.path.relpath(artifact.resolve().parent / record["path"]))

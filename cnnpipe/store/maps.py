@@ -112,6 +112,8 @@ class MapsArtifact(Artifact):
 
     def origin(self) -> "MapsArtifact | None":
         """The images that these maps came from, if they are still there."""
+        if self.recipe.loading.is_of_scenes:
+            return None
         if not self.recipe.steps:
             return self
         roles = (role for role in ("source", "maps") if role in self.attributes["inputs"] and self.has_input(role))

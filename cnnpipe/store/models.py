@@ -32,6 +32,10 @@ class ModelArtifact(Artifact):
     def recipes(self) -> list[Recipe]:
         return [read_recipe(self, stored) for stored in self.attributes["recipes"]]
 
+    @property
+    def is_of_pixels(self) -> bool:
+        return self.recipes[0].loading.is_of_scenes
+
 
 def publish_model(
     draft: Draft,

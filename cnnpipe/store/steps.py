@@ -15,6 +15,7 @@ from cnnpipe.core.regions import Array
 from cnnpipe.core.steps.convolution import Convolution
 from cnnpipe.core.steps.invariance import Invariance
 from cnnpipe.core.steps.network import Network
+from cnnpipe.core.steps.pixelwise import Pixelwise
 from cnnpipe.core.steps.pooling import Pooling, Poolings
 from cnnpipe.core.steps.statistics import Statistics
 from cnnpipe.core.steps.step import Step
@@ -73,6 +74,7 @@ STEPS: dict[str, Row] = {
     "pool": Row(Pooling, ("op", "size", "stride", "grid", "power")),
     "poolings": Row(Poolings, ("parts", "power")),
     "statistics": Row(Statistics, ("size", "stride", "grid", "power")),
+    "pixelwise": Row(Pixelwise, ("steps", "scale", "smoothing")),
     "invariance": Row(Invariance, ("steps", "symmetry", "power")),
 }
 

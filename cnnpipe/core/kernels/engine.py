@@ -12,7 +12,7 @@ from cnnpipe.core.kernels.routes import Route
 from cnnpipe.core.kernels.simd import WIDTH
 from cnnpipe.core.kernels.sinks import Response, Sink
 from cnnpipe.core.kernels.ways import DirectWay, FourierWay, Way, WinogradWay, floats
-from cnnpipe.core.regions import Array, Region
+from cnnpipe.core.regions import Array, Region, ceil_div
 from cnnpipe.core.steps.totals import Cells, Totals
 
 _ACTIVATIONS = {
@@ -26,7 +26,7 @@ _KERNEL_DTYPES = (np.uint8, np.float32, np.float64)
 _MOST_ROUNDING = 3e-5
 
 
-def _sink(totals: Totals, window: Region) -> Sink:
+def _sink(totals: Totals, window: Region, bank: FilterBank) -> Sink:
     """Send a window's values to the cells that it meets."""
     met_rows, rows = totals.rows.meeting(window[1])
     met_columns, columns = totals.columns.meeting(window[2])
@@ -36,8 +36,17 @@ def _sink(totals: Totals, window: Region) -> Sink:
         return np.stack([np.searchsorted(bound, positions, "right") for bound in (cells.stops, cells.starts)], 1)
 
     lookups = cells_holding(rows, window[1]), cells_holding(columns, window[2]), np.stack(columns, 1)
-    mode = _MODES[totals.op]
-    return Sink(mode, totals.out[totals.images_of(window)], met_rows.start, met_columns.start, *lookups)
+    weights = None if totals.weights is None else _weights_by_pack(totals.weights, bank)
+    out = totals.out[totals.images_of(window)]
+    return Sink(_MODES[totals.op], out, met_rows.start, met_columns.start, *lookups, weights)
+
+
+def _weights_by_pack(weights: Array, bank: FilterBank) -> Array:
+    """Every activation but the sigmoid is a sum of the two sides, and relu gives the lower one no weight."""
+    by_side = np.zeros((len(weights), ceil_div(len(bank), WIDTH) * WIDTH, 2), np.float32)
+    n_sides = 2 if bank.activation.name in ("threshold", "abs") else 1
+    by_side[:, : len(bank), :n_sides] = weights.reshape(len(weights), len(bank), -1)
+    return np.ascontiguousarray(by_side.reshape(len(weights), -1, WIDTH, 2).transpose(1, 0, 3, 2))
 
 
 class Engine:
@@ -71,7 +80,7 @@ class Engine:
         flat = n_images, n_rows, n_columns * n_channels
         centre(raw.reshape(flat), scale, np.empty((2, flat[2])), pixels.reshape(flat), means, variances)
 
-        targets = tuple(_sink(part, window) for part in totals)
+        targets = tuple(_sink(part, window, self._bank) for part in totals)
         response, gain = self._response(raw, scale, means, targets[0])
         rounding = np.finfo(np.float32).eps * gain * np.sqrt(np.vecdot(variances, self._channel_energy))
         is_safe = self._route.rounding * rounding <= _MOST_ROUNDING

@@ -137,6 +137,7 @@ def _define_operator(python_operator: Callable[..., Any], name: str) -> None:
 
 _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
 
 
@@ -177,3 +178,13 @@ interleave_low, interleave_high = _interleaving(0), _interleaving(1)
 @instruction(vector, vector)
 def low_bits_as_exponent(builder: Any, x: Any) -> Any:
     return builder.bitcast(builder.shl(builder.bitcast(x, _INTS), _constant([23] * WIDTH)), FLOATS)
+
+
+@instruction(types.void, types.Array, types.intp, vector)
+def add_lanes(builder: Any, data: Any, offset: Any, x: Any) -> None:
+    """Add the sum of the lanes to one value, by halves."""
+    while (width := x.type.count // 2) > 0:
+        halves = (ir.VectorType(_INT, width)(list(range(first, first + width))) for first in (0, width))
+        x = builder.fadd(*(builder.shuffle_vector(x, x, half) for half in halves))
+    target = builder.gep(data, [offset])
+    builder.store(builder.fadd(builder.load(target), builder.extract_element(x, _INT(0))), target)

@@ -1,4 +1,4 @@
-"""What both routes do with a row of filter responses: activate it, then store it or pool it."""
+"""What both routes do with a row of filter responses: activate it, then store, pool or project it."""
 
 from typing import NamedTuple, TypeAlias
 
@@ -8,6 +8,7 @@ from cnnpipe.core.kernels.compiler import inlined
 from cnnpipe.core.kernels.simd import (
     WIDTH,
     Vector,
+    add_lanes,
     interleave_high,
     interleave_low,
     load,
@@ -55,6 +56,7 @@ class Sink(NamedTuple):
     row_cells: Array  # (row, 2): the range of cells that hold each row, counted from `first_row`
     column_cells: Array
     column_spans: Array  # (cell, 2): the range of columns in each cell
+    weights: Array | None  # To project: (pack, output, side, lane), for the values above and below the threshold.
 
 
 Sinks: TypeAlias = tuple[Sink, ...]  # One for each pooling of the same responses.
@@ -63,6 +65,11 @@ Sinks: TypeAlias = tuple[Sink, ...]  # One for each pooling of the same response
 @inlined
 def offset_of(response: Response, image: int, pack: int) -> Vector:
     return load(response.offsets, image * response.offsets.shape[1] + pack * WIDTH)
+
+
+@inlined
+def _gain_row(gains: Array, image: int, row: int) -> int:
+    return (image * gains.shape[1] + row) * gains.shape[2] if gains.shape[0] * gains.shape[1] > 1 else 0
 
 
 @inlined
@@ -100,7 +107,7 @@ def _finish(is_sigmoid: bool, mode: int, line: Array, place: Place, response: Re
     image, row, start, stop, pack = place
     gains, activation, out = response.gains, response.activation, sink.out
     bias, alpha, zero = load(response.biases, pack * WIDTH), splat(np.float32(response.alpha)), splat(0)
-    gain_row = (image * gains.shape[1] + row) * gains.shape[2] if gains.shape[0] * gains.shape[1] > 1 else 0
+    gain_row = _gain_row(gains, image, row)
     _, n_rows, n_columns, n_channels = out.shape
     is_two_sided = not is_sigmoid and activation == THRESHOLD
     channel = pack * WIDTH * (2 if is_two_sided else 1)
@@ -139,9 +146,41 @@ def _finish(is_sigmoid: bool, mode: int, line: Array, place: Place, response: Re
 
 
 @inlined
-def _finish_into(line: Array, place: Place, response: Response, sink: Sink) -> None:
-    """Each call has constant flags, so that each gets an inner loop without branches."""
-    if response.activation == SIGMOID and sink.mode == MAX:
+def _project(is_sigmoid: bool, line: Array, place: Place, response: Response, sink: Sink, weights: Array) -> None:
+    """Add this pack's share of each output."""
+    image, row, start, stop, pack = place
+    gains, out = response.gains, sink.out
+    bias, alpha, zero = load(response.biases, pack * WIDTH), splat(np.float32(response.alpha)), splat(0)
+    gain_row = _gain_row(gains, image, row)
+    _, n_rows, n_columns, n_outputs = out.shape
+    row_start = ((image * n_rows + sink.first_row + row) * n_columns + sink.first_column) * n_outputs
+    for column in range(start, stop):
+        value = load(line, (column - start) * WIDTH)
+        if is_sigmoid:
+            above, below = _sigmoid(value), zero
+        else:
+            z = multiply_add(value, load_splat(gains, gain_row + column), bias)
+            above, below = maximum(z - alpha, zero), maximum(negative(alpha) - z, zero)
+        for output in range(n_outputs):
+            first = (pack * n_outputs + output) * 2 * WIDTH
+            share = above * load(weights, first)
+            if not is_sigmoid:
+                share = multiply_add(below, load(weights, first + WIDTH), share)
+            add_lanes(out, row_start + column * n_outputs + output, share)
+
+
+@inlined
+def _finish_into(line: Array, place: Place, response: Response, sink: Sink, weights: Array | None) -> None:
+    """Each call has constant flags, so that each gets an inner loop without branches.
+
+    Numba compiles only one side of a test whether an argument is None.
+    """
+    if weights is not None:
+        if response.activation == SIGMOID:
+            _project(True, line, place, response, sink, weights)
+        else:
+            _project(False, line, place, response, sink, weights)
+    elif response.activation == SIGMOID and sink.mode == MAX:
         _finish(True, MAX, line, place, response, sink)
     elif response.activation == SIGMOID:
         _finish(True, SUM, line, place, response, sink)
@@ -154,4 +193,4 @@ def _finish_into(line: Array, place: Place, response: Response, sink: Sink) -> N
 @inlined
 def finish_row(line: Array, place: Place, response: Response, sinks: Sinks) -> None:
     for sink in sinks:
-        _finish_into(line, place, response, sink)
+        _finish_into(line, place, response, sink, sink.weights)

@@ -15,6 +15,7 @@ from cnnpipe.core.settings import LearningSettings
 from cnnpipe.errors import SettingError
 
 _MOST_PATCH_VALUES = 8192
+_STEP_PATCHES, _STEP_STEEPNESS, _LEAST_SPREAD = 10_000, 5, 0.1
 
 
 @dataclass(frozen=True)
@@ -118,15 +119,26 @@ def _learn_dictionary(
     else:
         patches, mean, spread = sample.levelled(*sample.channel_levels())
     whitening = Whitening.measure(patches, settings.epsilon)
+    components = whitening.components(patches)
+    weights, bias = _filters(components, whitening.axes, settings, steps, rng, parallel_map), np.zeros(settings.count)
+    if settings.activation == "sigmoid":
+        weights, bias = _as_soft_steps(weights, components[:_STEP_PATCHES] @ (weights @ whitening.axes).T, rng)
     return Features(
         sample.patch_shape,
-        weights=_filters(whitening.components(patches), whitening.axes, settings, steps, rng, parallel_map),
-        hidden_bias=np.zeros(settings.count),
+        weights=weights,
+        hidden_bias=bias,
         whitening=whitening.matrix / spread,
         mean_patch=mean + whitening.mean * spread,
         activation=Activation(settings.activation, settings.alpha),
         contrast=contrast,
     )
+
+
+def _as_soft_steps(filters: Array, responses: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Each filter rises at a random patch's response. Such steps tell levels and colours apart, and stay bounded."""
+    gains = _STEP_STEEPNESS / np.maximum(responses.std(axis=0), _LEAST_SPREAD)
+    middles = responses[rng.integers(len(responses), size=len(filters)), np.arange(len(filters))]
+    return filters * gains[:, None], -gains * middles
 
 
 def _filters(

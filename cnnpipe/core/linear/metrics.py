@@ -70,6 +70,17 @@ def classification_report(labels: Array, predictions: Array, classes: list[str],
     }
 
 
+def with_overlaps(report: dict[str, Any]) -> dict[str, Any]:
+    """Adds each class's intersection over union, and their mean, to a classification report of pixels."""
+    confusion = np.array(report["confusion"])
+    hits = np.diag(confusion)
+    unions = confusion.sum(axis=0) + confusion.sum(axis=1) - hits
+    overlaps = [float(hit / union) if union else None for hit, union in zip(hits, unions, strict=True)]
+    rows = zip(report["per_class"].items(), overlaps, strict=True)
+    per_class = {name: figures | {"iou": overlap} for (name, figures), overlap in rows}
+    return report | {"mean_iou": float(np.mean(hits[unions > 0] / unions[unions > 0])), "per_class": per_class}
+
+
 def regression_report(targets: Array, predictions: Array) -> dict[str, Any]:
     mean_square = float(np.mean(np.square(predictions - targets)))
     r2 = 1 - mean_square / float(targets.var()) if np.ptp(targets) else None

@@ -51,4 +51,5 @@ def choose(trials: list[Trial], problem: Problem) -> Trial:
 
 
 def _standard_error(accuracy: float, problem: Problem) -> float:
-    return 0.0 if problem.is_numeric else math.sqrt(accuracy * (1 - accuracy) / problem.n_rows)
+    """The rows of a group succeed or fail together."""
+    return 0.0 if problem.is_numeric else math.sqrt(accuracy * (1 - accuracy) / (problem.groups.max() + 1))

@@ -127,6 +127,9 @@ class Convolution(Step):
     def placed(self, padding: Padding, stride: Size) -> Step:
         return replace(self, padding=padding, stride=stride)
 
+    def centred(self) -> Step:
+        return self.placed("same", (1, 1))
+
     def digests(self) -> Iterator[str]:
         yield self.bank.digest
 
@@ -148,7 +151,9 @@ class ConvolutionLayer(Layer):
         self._outputs_a_feature = bank.activation.sides * (reduction.outputs_a_channel(self._size) if reduction else 1)
         batch = _automatic_batch(len(bank), math.prod(self._size)) if task.batch == "auto" else task.batch
         self._batch = min(len(bank), batch or len(bank))
-        self.block_channels = self._batch * self._outputs_a_feature
+        self._mixes_channels = bool(reduction and reduction.mixes_channels)
+        if not self._mixes_channels:
+            self.block_channels = self._batch * self._outputs_a_feature
 
         capacity = min(_WINDOW_POSITIONS, _WINDOW_VALUES // (bank.n_channels * math.prod(convolution.stride)))
         self.window = fit_block((even_step(self._size[0], SHORT_SUM), self._size[1]), capacity)
@@ -170,7 +175,7 @@ class ConvolutionLayer(Layer):
 
     def compute(self, maps: Maps, region: Region) -> Array:
         first, last = (channel // self._outputs_a_feature for channel in (region[3].start, region[3].stop))
-        bank = self._convolution.bank[first:last]
+        bank = self._convolution.bank if self._mixes_channels else self._convolution.bank[first:last]
         totals, positions = self._start(region)
         with np.errstate(over="ignore"):
             for window, raw in self._windows(maps, positions):

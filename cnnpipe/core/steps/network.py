@@ -106,6 +106,9 @@ class Network(Step):
         if self.bands:
             self._bands_of(n_channels)
 
+    def centred(self) -> Step:
+        return self if self.slides else super().centred()
+
     def digests(self) -> Iterator[str]:
         yield self.graph.digest
 

@@ -34,6 +34,8 @@ _WINDOW_VALUES = 2**20
 class Reduction(Step):
     """A step that can take its input a window at a time, as a convolution makes it."""
 
+    mixes_channels = False  # Whether each output draws on all the channels.
+
     @abstractmethod
     def start(self, region: Region, size: Size, dtype: str) -> list[Totals]:
         """Empty totals for a region of the output, from maps of `size`."""

@@ -12,7 +12,7 @@ from cnnpipe.core.budget import Memory
 from cnnpipe.core.maps import Maps
 from cnnpipe.core.regions import Array, Region, Shape, Size, overlap, shape_of, whole
 from cnnpipe.core.settings import Padding
-from cnnpipe.errors import SettingError
+from cnnpipe.errors import CnnpipeError, SettingError
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,10 @@ class Step(ABC):
         if (padding, stride) != ("valid", (1, 1)):
             raise SettingError(f"`padding` and `stride` do not apply to {self.describe()}; drop them")
         return self
+
+    def centred(self) -> "Step":
+        """These features with cell i centred on pixel i × stride, as scenes need them."""
+        raise CnnpipeError("it sees an image whole, so it cannot describe a scene's pixels; use filters or a ResNet")
 
     def digests(self) -> Iterator[str]:
         """The hashes of its weights, which say what its channels mean."""

@@ -46,6 +46,8 @@ class Totals:
     each position is a cell of its own.
     """
 
+    weights: Array | None = None  # (output, channel), where `out` holds weighted sums of the channels.
+
     def __init__(self, op: Operation | None, images: slice, rows: Cells, columns: Cells, out: Array) -> None:
         self.op, self.rows, self.columns, self.out = op, rows, columns, out
         self.positions = images, rows.extent, columns.extent

@@ -1,6 +1,7 @@
 """The arrays of a Zarr store, with what xarray and OME-Zarr declare about them. Nothing is read until asked for."""
 
 import base64
+import dataclasses
 import math
 import struct
 from pathlib import Path
@@ -40,10 +41,14 @@ def _ome_attributes(group: Any) -> Any:
 
 
 def _ome_image(path: Path, group: Any) -> Variable:
-    """The finest level, without a time or depth axis of length one."""
     pyramid = _ome_attributes(group)["multiscales"][0]
-    array = group[pyramid["datasets"][0]["path"]]
     names = [_ome_axis_name(axis) for axis in pyramid.get("axes", _OLD_OME_AXES)]
+    finest, *coarser = (_ome_level(path, group[level["path"]], names) for level in pyramid["datasets"])
+    return dataclasses.replace(finest, coarser_levels=tuple(coarser))
+
+
+def _ome_level(path: Path, array: Any, names: list[str]) -> Variable:
+    """Without a time or depth axis of length one."""
     kept = [axis for axis, name in enumerate(names) if name in ("c", "y", "x") or array.shape[axis] > 1]
 
     def select(region: tuple[slice, ...]) -> Array:

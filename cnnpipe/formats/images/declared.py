@@ -4,7 +4,7 @@ Everything here works on any window (row, column, band) of an image, and opens n
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -46,10 +46,13 @@ class Declared:
     def is_packed(self) -> bool:
         return set(self.scale) != {1} or any(self.offset)
 
+    def marking(self, marker: float) -> "Declared":
+        return replace(self, markers=(*self.markers, marker))
+
     def decode(self, stored: Array, choices: Choices, is_valid: Array | None = None) -> Decoded:
         """The chosen bands' values, and which are missing. `is_valid` is the file's mask: (row, column[, band])."""
         values, alpha = stored, None
-        if self._has_alpha(stored.shape[2], choices):
+        if self.has_alpha(stored.shape[2], choices):
             values, alpha = stored[..., :-1], self._at_full_range(stored[..., -1:])
         holes = [] if is_valid is None else [np.atleast_3d(is_valid) == 0]
         holes += [self._is_marked(values, marker) for marker in self.markers]
@@ -72,7 +75,7 @@ class Declared:
             missing = missing[..., chosen] if missing[..., chosen].any() else None
         return Decoded(self._unpacked(values, chosen), missing)
 
-    def _has_alpha(self, n_stored_bands: int, choices: Choices) -> bool:
+    def has_alpha(self, n_stored_bands: int, choices: Choices) -> bool:
         if not self.alpha or n_stored_bands in choices.bands:
             return False
         return not (self.alpha_is_doubtful and choices.band_count == n_stored_bands)

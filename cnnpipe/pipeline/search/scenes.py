@@ -1,0 +1,116 @@
+"""The search for a stack on scenes: how far around a pixel its features should see.
+
+Texture banks normalize each patch's contrast, and level banks are soft steps in colour and brightness. Both are
+bounded, so that scenes unlike the training ones give no wild scores. One bank keeps the contrast of larger shapes.
+Coarse scales cost almost nothing to apply.
+"""
+
+from typing import NamedTuple
+
+from cnnpipe.core.linear.search import Trial
+from cnnpipe.core.settings import NetworkSettings, Precision
+from cnnpipe.errors import about
+from cnnpipe.pipeline.pretrained import PretrainedNetwork
+from cnnpipe.pipeline.search.judge import Judge
+from cnnpipe.pipeline.search.towers import IMAGES
+from cnnpipe.pipeline.search.whole_images import Found
+from cnnpipe.pipeline.stacks import Stack, Table, needed_for
+from cnnpipe.pipeline.workshop import Workshop
+from cnnpipe.running.progress import log
+from cnnpipe.store.maps import MapsArtifact
+
+_LEARNING = {"stage": "learn-features", "maps": IMAGES, "samples": 20_000, "count": 32}
+_TEXTURE = {"method": "kmeans", "iterations": 10, "alpha": 0.0, "variance_floor": 0.001}
+_LEVEL = {"method": "kmeans", "iterations": 10, "activation": "sigmoid", "epsilon": 0.01}
+_COLOUR = {"method": "random", "activation": "sigmoid", "epsilon": 0.001, "count": 64}
+_SHAPE = {"method": "kmeans", "iterations": 10, "alpha": 0.0, "normalize": False, "epsilon": 0.01}
+_MOST_PATCH_VALUES = 400
+_MOST_JUDGED_PIXELS = 8000
+_UNLABELED_PIXELS = 4000
+# A few strokes are a noisy judge, and say little about borders. Another reach must win by this share of the loss.
+_USUAL_REACH, _LEAD = 8, 0.15
+
+
+class _Bank(NamedTuple):
+    settings: Table
+    patch: int
+    scale: int
+    smooth: int
+
+
+_REACHES = {  # By the coarsest scale: the banks that each adds to those before it.
+    2: {
+        "texture1": _Bank(_TEXTURE, 3, 1, 9),
+        "level1": _Bank(_LEVEL, 3, 1, 3),
+        "texture2": _Bank(_TEXTURE, 5, 2, 3),
+        "level2": _Bank(_LEVEL, 3, 2, 9),
+        "colour2": _Bank(_COLOUR, 1, 2, 9),
+    },
+    8: {"texture4": _Bank(_TEXTURE, 5, 4, 3), "shape4": _Bank(_SHAPE, 5, 4, 1), "texture8": _Bank(_TEXTURE, 5, 8, 3)},
+    16: {
+        "texture4-wide": _Bank(_TEXTURE, 3, 4, 13),
+        "colour8": _Bank(_COLOUR, 1, 8, 7),
+        "texture16": _Bank(_TEXTURE, 5, 16, 3),
+    },
+}
+
+
+def search_scenes(workshop: Workshop, network: PretrainedNetwork | None, precision: Precision | None) -> Found:
+    network_tables = _network_tables(network, precision) if network else {}
+    stack: Stack = {IMAGES: {"stage": "load-images", "unlabeled_pixels": _UNLABELED_PIXELS}}
+    workshop.run(stack)
+    scenes = MapsArtifact(workshop.path(IMAGES))
+    judge = Judge(scenes.path, _MOST_JUDGED_PIXELS, workshop.defaults["seed"], balance=True)
+    n_bands = scenes.image_shape[2]
+
+    # A spectrum says more than a few filters can keep, so the bands themselves join them.
+    joined, candidates = [IMAGES] if n_bands > 3 else [], {}
+    for name, tables in network_tables.items():
+        stack |= tables
+        joined.append(name)
+    for reach, banks in _REACHES.items():
+        for name, bank in banks.items():
+            stack |= _bank_tables(name, bank, n_bands)
+        joined = candidates[reach] = [*joined, *banks]
+    workshop.run(stack)
+
+    reach, baseline = workshop.remembered("reach", stack, lambda: _choose_reach(workshop, candidates, judge))
+    model = {"stage": "train", "maps": candidates[reach], "balance": True}
+    model |= {"match_unlabeled": True} if "unlabeled" in scenes["split"] else {}
+    choice = f"filters at scales 1 to {reach}" + (f", and {network.architecture.name}" if network else "")
+    return Found(needed_for(stack, candidates[reach]) | {"model": model}, choice, baseline)
+
+
+def _bank_tables(name: str, bank: _Bank, n_bands: int) -> Stack:
+    patch = bank.patch
+    while patch > 1 and patch * patch * n_bands > _MOST_PATCH_VALUES:
+        patch -= 2
+    filters = _LEARNING | bank.settings | {"patch": patch, "scale": bank.scale}
+    maps = {"stage": "extract", "maps": IMAGES, "features": f"{name}-filters", "smooth": bank.smooth, "symmetry": "all"}
+    return {f"{name}-filters": filters, name: maps}
+
+
+def _network_tables(pretrained: PretrainedNetwork, precision: Precision | None) -> dict[str, Stack]:
+    """Each layer is a recipe of its own, so that it keeps its own grid."""
+    source = pretrained.source
+    layer_sets, tables = pretrained.architecture.habits.layer_sets, {}
+    for number, layer in enumerate(layer_sets.get("middle", layer_sets["usual"]), 1):
+        with about(source):
+            pretrained.step(NetworkSettings(layer=(layer,))).centred()  # Refused before any work, if it cannot slide.
+        weights = {"stage": "load-features", "source": str(source), "layer": layer, "precision": precision or "float32"}
+        maps = {"stage": "extract", "maps": IMAGES, "features": f"network{number}-weights"}
+        tables[f"network{number}"] = {f"network{number}-weights": weights, f"network{number}": maps}
+    return tables
+
+
+def _choose_reach(workshop: Workshop, candidates: dict[int, list[str]], judge: Judge) -> tuple[int, float]:
+    """The coarsest scale, and the score of the bands alone."""
+
+    def attempt(names: list[str], description: str) -> Trial:
+        return judge(judge.read([workshop.path(name) for name in names]), description)
+
+    log.info(f"Trying scales on {judge.chosen.sum():,} training pixels, holding out whole strokes.")
+    baseline = attempt([IMAGES], "the bands alone").score
+    losses = {reach: attempt(names, f"up to scale {reach}").loss for reach, names in candidates.items()}
+    best = min(losses, key=losses.__getitem__)
+    return best if losses[best] < (1 - _LEAD) * losses[_USUAL_REACH] else _USUAL_REACH, baseline
