@@ -13,8 +13,10 @@ import cnnpipe
 from cnnpipe.cli import main
 from tests.helpers import ROOT, refused, run, shell, start
 
-WORKFLOW = "fit load-images load-features learn-features convolve pool extract train evaluate predict segment "
+WORKFLOW = (
+    "fit load-images load-features learn-features convolve pool extract train evaluate predict segment "
     "export show info verify"
+)
 MAY_IMPORT = {
     "cli": {"running", "core"},
     "commands": {"pipeline", "formats", "plots", "store", "running", "core"},
