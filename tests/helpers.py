@@ -14,7 +14,8 @@ import cnnpipe
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("CNNPIPE_DATA", ROOT.parent / "shared" / "data"))
-needs_data = pytest.mark.skipif(not DATA.exists(), reason="the real data sets are absent; set CNNPIPE_DATA")
+_MAY_SKIP = not DATA.exists() and not os.environ.get("CI")  # In CI, such tests run and fail.
+needs_data = pytest.mark.skipif(_MAY_SKIP, reason="the real data sets are absent; set CNNPIPE_DATA")
 
 
 def start(*arguments, **settings):

@@ -13,6 +13,7 @@ import pytest
 from tests.helpers import chunk_files, names, run, start
 
 N_KILLS = int(os.environ.get("CNNPIPE_KILLS", 16))
+WAYS = "between the renames", "any event", "the clock", "near the swap"
 COMMANDS = [
     ("convolved.zarr", "convolve --batch 3 --stride 2"),
     ("pooled.zarr", "pool --size 4"),
@@ -45,6 +46,16 @@ def run_until_event(number, command):
     return done.returncode, [line for line in done.stderr.splitlines() if line.startswith("event")]
 
 
+def way_of(seed):
+    """The first round kills every command between its renames. Later ones deal the ways out, shifted each round."""
+    this_round = seed // len(COMMANDS)
+    return WAYS[0] if this_round % 4 == 0 else WAYS[1 + (seed % len(COMMANDS) + this_round) % 3]
+
+
+def test_the_default_length_reaches_every_way():
+    assert {way_of(seed) for seed in range(2 * len(COMMANDS))} == set(WAYS)
+
+
 @pytest.mark.parametrize("seed", range(N_KILLS))
 def test_a_kill_leaves_nothing_the_old_or_the_new(pipeline, seed):
     rng, (output, command) = random.Random(seed), COMMANDS[seed % len(COMMANDS)]
@@ -59,7 +70,7 @@ def test_a_kill_leaves_nothing_the_old_or_the_new(pipeline, seed):
     expected_names = sorted({*names(), output})
     assert new != old
 
-    way = ("between the renames", "any event", "the clock", "near the swap")[seed // len(COMMANDS) % 4]
+    way = way_of(seed)
     if way == "the clock":
         with start(*command) as process:
             time.sleep(rng.uniform(0.3, 1) * seconds)

@@ -96,6 +96,29 @@ def test_every_transform_length(tile):
     )
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_winograd_tiles_match_loops(seed):
+    rng = np.random.default_rng(seed)
+    stride = tuple(rng.integers(1, 3, 2).tolist())
+    patch, n_channels = tuple(int(rng.integers(1, 5)) * step for step in stride), int(rng.choice([8, 16, 37]))
+    bank, images = random_bank(rng, 3, patch, n_channels), rng.random((2, *rng.integers(9, 40, 2), n_channels))
+    layer = Layer(images.shape[1:], Convolution(bank, stride=stride), None)
+    routes = [route for route in candidates(layer.route) if route.is_winograd]
+    layer.route = routes[rng.integers(len(routes))]
+    expected = reference.convolve(images, bank.filters, bank.bias, stride=stride)
+    np.testing.assert_allclose(layer.apply(Maps.of(images)), expected, atol=1e-6)
+
+
+def test_a_cached_kernel_loads_without_the_compiler():
+    """The cache extends Numba's private classes. Were they to change, every run would compile again."""
+    program = (
+        "import numpy as np; from cnnpipe.core.kernels import compiler, halves; halves.widen(np.ones(2, 'f2')); "
+        "print(compiler._announce.cache_info().misses)"
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": "cache"}
+    assert [shell(sys.executable, "-c", program, env=environment).stdout for _ in range(2)] == ["1\n", "0\n"]
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_the_plain_route_matches_loops(seed):
     rng = np.random.default_rng(seed)
@@ -154,6 +177,6 @@ def test_float16_conversions_match_numpy():
     ids=str,
 )
 def test_other_cpus_and_vector_widths(target):
-    chosen = "(fast_routes and not (3 or 4 or 5)) or (length and (32 or 96)) or float16"
+    chosen = "(fast_routes and not (3 or 4 or 5)) or (length and (32 or 96)) or (winograd and 1) or float16"
     command = sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", chosen
     assert " passed" in shell(*command, cwd=ROOT, env=os.environ | target).stdout

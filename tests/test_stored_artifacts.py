@@ -14,7 +14,7 @@ from tests.helpers import column, read, refused
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_every_kind_still_opens_and_works(version):
     shutil.copytree(STORED / f"format-{version}", ".", dirs_exist_ok=True)
     kinds = set()
@@ -38,3 +38,15 @@ def test_a_newer_format_is_refused_by_name(pipeline):
     Path("pooled.zarr/zarr.json").write_text(json.dumps(root))
     assert "format version 99" in refused("train")
     assert "format version 99" in refused("pool")
+
+
+def test_an_older_format_is_replaced_by_a_rerun():
+    shutil.copytree(STORED / "format-1", ".", dirs_exist_ok=True)
+    assert cnnpipe.info(cnnpipe.train())["format_version"] == FORMAT_VERSION
+    assert cnnpipe.info(cnnpipe.pool(grid=1))["format_version"] == FORMAT_VERSION
+
+
+def test_a_model_of_format_1_still_knows_its_value_range():
+    shutil.copytree(STORED / "format-1", ".", dirs_exist_ok=True)
+    with pytest.raises(cnnpipe.CnnpipeError, match="value range"):
+        cnnpipe.predict(read("images.zarr") * 1.0)

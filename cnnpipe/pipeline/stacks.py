@@ -48,6 +48,8 @@ def read_stack(path: Path) -> Stack:
         if not re.fullmatch(r"[\w-]+", name):
             raise CnnpipeError(f"{path}: [{name}] names an artifact, so it may hold only letters, digits, - and _")
         table = {key.replace("-", "_"): value for key, value in given.items()}
+        if odd := [key for key, value in table.items() if not _is_plain(value)]:
+            raise CnnpipeError(f"{path}: [{name}] sets {odd[0]} to something that is not text, a number or a list")
         for key, names in references(table).items():
             if unknown := [other for other in names if not isinstance(other, str) or other not in stack]:
                 raise CnnpipeError(f"{path}: [{name}] has {key} = {unknown[0]!r}, and no table above it has that name")
@@ -55,3 +57,7 @@ def read_stack(path: Path) -> Stack:
     if not stack or list(stack.values())[-1]["stage"] != "train":
         raise CnnpipeError(f'{path} must end in a table with stage = "train", which makes the model')
     return stack
+
+
+def _is_plain(value: object) -> bool:
+    return all(map(_is_plain, value)) if isinstance(value, list) else isinstance(value, str | int | float)

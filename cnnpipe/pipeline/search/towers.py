@@ -30,11 +30,12 @@ _MIDDLE = {"count": 64, "alpha": 0.0, "epsilon": 0.5, "variance_floor": 0.015}
 _WIDE = {"alpha": 0.4, "epsilon": 0.3, "variance_floor": 0.015}
 
 _WIDTHS = {"none": 1024, "mirror": 1024, "all": 256}  # Of a wide bank. Each view is a pass of its own.
+_FINEST_GRIDS = {1: 4, 2: 3, 3: 2}  # By depth. Deeper features see more of the image.
 _LEAST_WIDTH = 32
 _COMPANIONS, _COMPANION_WIDTH = (STATISTICS, "texture", "colours", "level2"), 512
 _SECOND_SIDE = 32  # About how long the maps of the second depth are.
 _MOST_PATCH_VALUES = 512
-_MOST_MATRIX_VALUES, _COLUMN_BOUNDS = 80_000_000, (8_000, 32_000)
+_MOST_MATRIX_VALUES, _COLUMN_BOUNDS = 128_000_000, (8_000, 32_000)
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def design(shape: Shape, choice: Choice, n_images: int) -> Design:
 def probe_design(shape: Shape) -> Design:
     """A small part of the stack, which is enough to compare symmetries, poolings and sizes. It has one output."""
     builder = _Builder(shape, Choice(), 3 * _LEAST_WIDTH)
-    name = next(name for name in ("level2", "colours") if name in builder.outputs)
+    name = next(name for name in ("level2", "texture") if name in builder.outputs)
     return Design(builder.stack, {name: builder.outputs[name]})
 
 
@@ -86,14 +87,16 @@ class _Builder:
         self.stack: Stack = {STATISTICS: {"stage": "pool", "maps": IMAGES, "op": "statistics", "grid": 1}}
         self.outputs, self.n_columns = {STATISTICS: 0}, 0
         self._choice, self._shapes = choice, {IMAGES: shape}
-        stride = max(2, round(math.sqrt(shape[0] * shape[1]) / _SECOND_SIDE))
-        wide_stride = 2 if choice.symmetry == "all" else 1  # Eight views sample the positions that it skips.
+        shrink = max(2, round(math.sqrt(shape[0] * shape[1]) / _SECOND_SIDE))
+        is_sparse = choice.symmetry == "all"  # Eight views cost eight passes, and sample the positions that one skips.
+        shrink += shrink % 2 * is_sparse
         for name, (side, settings) in _SHALLOW.items():
-            count = max(_LEAST_WIDTH, min(width // 4, 64 if side == 1 else 256))
-            self._add_output(name, 1, IMAGES, side, settings | {"count": count}, stride // 2)
+            if side > 1 or shape[2] > 1:  # One band has no colours.
+                count = max(_LEAST_WIDTH, min(width // 4, 64 if side == 1 else 256))
+                self._add_output(name, 1, IMAGES, side, settings | {"count": count}, shrink // 2)
         for name, (side, settings) in _TOWERS.items():
-            if self._add_narrow(f"{name}-maps2", IMAGES, side, settings, stride):
-                self._add_output(f"{name}2", 2, f"{name}-maps2", 2, _WIDE | {"count": width}, wide_stride)
+            if self._add_narrow(f"{name}-maps2", IMAGES, side, settings, shrink, shrink // 2 if is_sparse else 1):
+                self._add_output(f"{name}2", 2, f"{name}-maps2", 2, _WIDE | {"count": width}, 2 if is_sparse else 1)
                 if self._add_narrow(f"{name}-maps3", f"{name}-maps2", 3, _MIDDLE, 2):
                     self._add_output(f"{name}3", 3, f"{name}-maps3", 2, _WIDE | {"count": width})
 
@@ -112,19 +115,20 @@ class _Builder:
         n_outputs = settings["count"] * (1 if "activation" in settings else 2)
         return table, ((rows - patch[0]) // stride + 1, (columns - patch[1]) // stride + 1, n_outputs)
 
-    def _add_narrow(self, name: str, maps: str, side: int, settings: Table, stride: int) -> bool:
-        """False if the maps are too small to shrink again."""
-        if max(self._shapes[maps][:2]) < 4 * stride:
+    def _add_narrow(self, name: str, maps: str, side: int, settings: Table, shrink: int, stride: int = 1) -> bool:
+        """The bank's stride and the pool's make up `shrink`. False if the maps are too small for it."""
+        if max(self._shapes[maps][:2]) < 4 * shrink:
             return False
-        table, (rows, columns, n_channels) = self._add_bank(name, maps, side, settings)
-        size = min(rows, 3 * stride // 2), min(columns, 3 * stride // 2)
-        self.stack[name] = table | {"pool_size": _size(size), "pool_stride": stride, "power": 0.5, "defer": True}
-        self._shapes[name] = (rows - size[0]) // stride + 1, (columns - size[1]) // stride + 1, n_channels
+        table, (rows, columns, n_channels) = self._add_bank(name, maps, side, settings, stride)
+        step = shrink // stride
+        size = min(rows, 3 * step // 2), min(columns, 3 * step // 2)
+        self.stack[name] = table | {"pool_size": _size(size), "pool_stride": step, "power": 0.5, "defer": True}
+        self._shapes[name] = (rows - size[0]) // step + 1, (columns - size[1]) // step + 1, n_channels
         return True
 
     def _add_output(self, name: str, depth: int, maps: str, side: int, settings: Table, stride: int = 1) -> None:
         table, (rows, columns, n_channels) = self._add_bank(name, maps, side, settings, stride)
-        cells = min(self._choice.grid, 2) if depth == 3 else self._choice.grid
+        cells = min(self._choice.grid, _FINEST_GRIDS[depth])
         grid = min(cells, rows), min(cells, columns)
         # Where one cell gathers single pixels, every view gives the same.
         symmetry = "none" if (side, cells, stride) == (1, 1, 1) else self._choice.symmetry
