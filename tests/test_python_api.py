@@ -33,7 +33,9 @@ def test_a_docstring_gives_each_parameter_the_result_and_an_example(function):
 
 @pytest.mark.parametrize("name", ["load_images", "extract", "train", "evaluate", "predict", "info", "verify"])
 def test_docstring_examples_run(pipeline, name):
-    example = doctest.DocTestParser().get_doctest(getattr(cnnpipe, name).__doc__, {"cnnpipe": cnnpipe, "np": np}, name, "", 0)
+    example = doctest.DocTestParser().get_doctest(
+        getattr(cnnpipe, name).__doc__, {"cnnpipe": cnnpipe, "np": np}, name, "", 0
+    )
     assert doctest.DocTestRunner().run(example).failed == 0
 
 
@@ -77,7 +79,9 @@ def test_arrays_that_are_no_images(arguments):
     ],
 )
 def test_the_estimator_gives_the_stages_values(learning, pooling):
-    estimator = pickle.loads(pickle.dumps(clone(PatchFeatures(**learning, **pooling, samples=2000, seed=3)).fit(IMAGES)))
+    estimator = pickle.loads(
+        pickle.dumps(clone(PatchFeatures(**learning, **pooling, samples=2000, seed=3)).fit(IMAGES))
+    )
     values = estimator.transform(IMAGES)
     assert names() == []
     cnnpipe.learn_features(cnnpipe.load_images(IMAGES), **learning, samples=2000, seed=3)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import cnnpipe
 from cnnpipe.core.hashes import hash_of
 from cnnpipe.errors import CnnpipeError
@@ -19,6 +21,7 @@ from cnnpipe.store.files import replacing
 
 _STACK_FILE, _FINISHED_FILE = "stack.toml", "finished.json"
 _RESOURCES = ("threads", "memory", "scheduler")  # They change no result.
+_SHAPING = ("size", "fit", "bands", "flip")
 _NOT_FOR_STACKS = (*_RESOURCES, "output", "part", "dry_run")
 
 
@@ -84,6 +87,9 @@ class Workshop:
             )
 
     def write_stack(self, stack: Stack, remark: str) -> Path:
+        """It gains the user's options that shape the images, so that it makes the same model alone."""
+        shaping = {key: np.asarray(value).tolist() for key, value in self._loading.items() if key in _SHAPING}
+        stack = {name: table | shaping if table["stage"] == "load-images" else table for name, table in stack.items()}
         path, content = self.folder / _STACK_FILE, as_toml(stack, remark).encode()
         # The earlier text stays known, since a kill may fall between the two writes.
         self._record(_STACK_FILE, [hash_of(content), *([hash_of(path.read_bytes())] if path.exists() else [])])
@@ -104,6 +110,8 @@ class Workshop:
         """Everything that a table's artifact follows from. Paths count too, since an artifact records its inputs'."""
         inputs = [paths[name] for names in references(table).values() for name in names]
         defaults = {key: self.defaults[key] for key in self._keywords(table) & self.defaults.keys() - set(_RESOURCES)}
+        if table["stage"] == "load-images":  # The stamp covers the user's own options.
+            table = {key: value for key, value in table.items() if key not in self._loading}
         made_from = [Artifact(path).content_hash for path in inputs] or self.source_stamp
         if table["stage"] == "load-features":
             made_from = hash_of([made_from, source_stamp(str(table.get("source")))])

@@ -10,6 +10,7 @@ from cnnpipe.core.linear.training import validate_ridge
 from cnnpipe.core.regions import Array
 from cnnpipe.core.splits import number_in_order
 from cnnpipe.errors import CnnpipeError, about
+from cnnpipe.formats.entries import Entry
 from cnnpipe.pipeline.copies import groups_with_copies
 from cnnpipe.pipeline.rows import StoredRows
 from cnnpipe.running.progress import log
@@ -17,15 +18,22 @@ from cnnpipe.running.progress import log
 _LEAST_A_CLASS = 8
 
 
+def require_something_to_learn(entries: Sequence[Entry]) -> None:
+    """Before any image is read."""
+    training = [entry for entry in entries if entry.split == "train"]
+    if not training:
+        raise CnnpipeError(
+            "there are no labelled training images; labels come from class folders, a manifest's label column, "
+            "--labels or --label-from"
+        )
+    if len(labels := {entry.label for entry in training}) == 1 and (label := labels.pop()):
+        raise CnnpipeError(f"the training images have one class only, '{label}'; training needs at least two")
+
+
 class Judge:
     def __init__(self, maps: Path, most_images: int, seed: int, balance: bool) -> None:
         rows = StoredRows([maps])
         is_training = (rows.columns["split"] == "train") & rows.is_labelled
-        if not is_training.any():
-            raise CnnpipeError(
-                "there are no labelled training images; labels come from class folders, a manifest's label column, "
-                "--labels or --label-from"
-            )
         self.n_training, self._name = int(is_training.sum()), maps
         self.score_name = "R²" if rows.is_numeric else "balanced accuracy" if balance else "accuracy"
         self.is_numeric, self._seed, self._balance = rows.is_numeric, seed, balance

@@ -13,7 +13,7 @@ from cnnpipe.core.regions import Array, Size, describe
 from cnnpipe.core.sizes import fitted
 from cnnpipe.errors import BadImageError
 from cnnpipe.formats.entries import Entry
-from cnnpipe.pipeline.search.judge import Judge
+from cnnpipe.pipeline.search.judge import Judge, require_something_to_learn
 from cnnpipe.pipeline.search.probe import Probe
 from cnnpipe.pipeline.search.towers import IMAGES, STATISTICS, Choice, Design, design
 from cnnpipe.pipeline.stacks import Stack, Table, needed_for
@@ -39,6 +39,7 @@ class Found(NamedTuple):
 
 def search(workshop: Workshop, entries: Sequence[Entry], size: object, balance: bool) -> Found:
     """`size` is the user's, if there is one."""
+    require_something_to_learn(entries)
     images, choice = _choose_form(workshop, entries, size, balance)
     workshop.run({IMAGES: images})
     judge = Judge(workshop.path(IMAGES), MOST_JUDGED_IMAGES, workshop.defaults["seed"], balance)

@@ -9,7 +9,7 @@ from cnnpipe.core.settings import Precision
 from cnnpipe.core.values import PathLike
 from cnnpipe.formats.entries import Entry
 from cnnpipe.pipeline.pretrained import PretrainedNetwork, source_stamp
-from cnnpipe.pipeline.search.judge import Judge
+from cnnpipe.pipeline.search.judge import Judge, require_something_to_learn
 from cnnpipe.pipeline.search.network_probe import AREAS, NetworkChoice, NetworkProbe
 from cnnpipe.pipeline.search.towers import IMAGES, STATISTICS, companion_design
 from cnnpipe.pipeline.search.whole_images import (
@@ -40,6 +40,7 @@ def search_with_network(
     precision: Precision | None,
 ) -> Found:
     """`size` is the user's, if there is one. The network then sees the images at that size."""
+    require_something_to_learn(entries)
     source, architecture, seed = pretrained.source, pretrained.architecture, workshop.defaults["seed"]
     precision = precision or architecture.habits.precision
     largest_side = max(architecture.size or [round(architecture.habits.side * AREAS[-1] ** 0.5)])
