@@ -72,6 +72,7 @@ def train_classes(shapes=((5000, 2, 256), (8000, 3, 64))):
         numbers, columns = np.arange(n_rows) % 10**n_digits, rng.permutation(values.shape[1])[:n_values]
         places = [[rng.choice(by_digit[digit]) for digit in numbers // 10**place % 10] for place in range(n_digits)]
         rows = np.hstack([values[np.ix_(drawn, columns)] for drawn in places])
+        shutil.rmtree("pooled.zarr")
         inputs.load(rows[:, None, None], numbers, "pooled.zarr")
         _validation_rows(f"{n_rows:,}×{rows.shape[1]:,}, {10**n_digits:,} classes", "softmax", 1, (1e-3, 1e-4))
 
