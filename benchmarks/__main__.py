@@ -1,5 +1,6 @@
 """python -m benchmarks [GROUP...] prints a Markdown table. It works in a temporary folder under work/."""
 
+import compileall
 import contextlib
 import logging
 import sys
@@ -12,7 +13,9 @@ GROUPS = {
     group.__name__: group
     for group in (
         mapping.exercise,
+        mapping.first_release,
         mapping.shapes,
+        mapping.deep_shapes,
         mapping.other_shapes,
         mapping.disk,
         learning.train,
@@ -24,6 +27,7 @@ GROUPS = {
         networks.network_extract,
         networks.network_fit,
         networks.network_stl10,
+        everyday.replay,
         everyday.jpegs,
         everyday.start_up,
     )
@@ -31,6 +35,7 @@ GROUPS = {
 
 if unknown := set(sys.argv[1:]) - set(GROUPS):
     sys.exit(f"{', '.join(unknown)}: the groups are {', '.join(GROUPS)}")
+compileall.compile_dir(ROOT / "cnnpipe", quiet=1)  # As pip does for an installed package, and did for the peers.
 logging.disable(logging.WARNING)
 (ROOT / "work").mkdir(exist_ok=True)
 with tempfile.TemporaryDirectory(dir=ROOT / "work") as folder, contextlib.chdir(folder):

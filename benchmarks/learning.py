@@ -2,18 +2,14 @@
 
 import functools
 import json
-import shlex
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 from sklearn.cluster import KMeans
 
 import cnnpipe as api
 from benchmarks import inputs
-from benchmarks.measuring import ROOT, Run, best, cnnpipe, in_process, peer, print_row, process
+from benchmarks.measuring import Run, best, cnnpipe, in_process, peer, print_row, released
 from cnnpipe.core.learning import dictionaries
 from cnnpipe.core.learning.patches import Whitening, sample_patches
 from cnnpipe.running.threads import standing_threads
@@ -21,7 +17,6 @@ from cnnpipe.store.maps import MapsArtifact
 
 DECAY = 1e-4
 ADAM_RATE = 0.06
-FIRST_RELEASE = "3ea8eed"
 
 
 def _training():
@@ -80,14 +75,6 @@ def train_classes(shapes=((5000, 2, 256), (8000, 3, 64))):
 def train_huge(n_filters=928, memory="16G"):
     """Beside one fit by the first release, at the decay chosen. That release makes the maps, so that both read them."""
     inputs.many_rows()
-    Path("release").mkdir()
-    subprocess.run(
-        f"git -C {shlex.quote(str(ROOT))} archive {FIRST_RELEASE} cnnpipe | tar -xC release", shell=True, check=True
-    )
-
-    def released(*arguments):
-        return process("env", "PYTHONPATH=release", sys.executable, "-m", "cnnpipe", *arguments)
-
     images = MapsArtifact("images.zarr")
     np.savez("digits.npz", images=images["data"], labels=images["label"].astype(int))
     for name in ("images.zarr", "features.zarr", "pooled.zarr"):

@@ -1,5 +1,6 @@
 """`extract`, `convolve` and `pool` beside ONNX Runtime, PyTorch and the bare disk."""
 
+import itertools
 import json
 import math
 import shutil
@@ -11,7 +12,7 @@ import zarr
 
 import cnnpipe as api
 from benchmarks import inputs
-from benchmarks.measuring import best, cnnpipe, in_process, peer, print_row
+from benchmarks.measuring import Run, best, cnnpipe, in_process, peer, print_row, released
 
 PEER_SECONDS = 10
 
@@ -55,6 +56,13 @@ SHAPES = [
     EXERCISE._replace(op="max"),
     EXERCISE._replace(stride=2),
 ]
+# What `fit` spends most on.
+DEEP_SHAPES = [
+    Shape((30, 30, 48), (2, 2), 832, contrast=True),
+    Shape((30, 30, 48), (3, 3), 64, contrast=True),
+    Shape((13, 13, 128), (2, 2), 832, contrast=True),
+    Shape((64, 64, 3), (5, 5), 208, contrast=True),
+]
 # The cost model was not fitted to these.
 OTHER_SHAPES = [
     Shape((50, 70, 4), (7, 7), 200),
@@ -92,6 +100,32 @@ def exercise():
     _threads("twice the images")
 
 
+def first_release():
+    """The exercise by 0.1.0 and by this code, in turn, from the same images and features."""
+    inputs.exercise()
+    images = zarr.open_group("images.zarr", mode="r")
+    np.savez(
+        "images.npz", images=images["data"][:], labels=images["label"][:].tolist(), split=images["split"][:].tolist()
+    )
+    api.export("features.zarr", output="features.mat")
+    released("load-images", "images.npz", output="images.zarr")
+    released("load-features", "features.mat", output="features.zarr")
+    for work, commands, n_runs in (
+        ("`extract`", [("extract", "--pool-size", 19, "pooled.zarr")], 5),
+        ("`train`", [("train", "model.zarr")], 3),
+        (
+            "`convolve` then `pool` in float16",
+            [("convolve", "--dtype", "float16", "convolved.zarr"), ("pool", "--size", 19, "pooled.zarr")],
+            2,
+        ),
+    ):
+        runs = {cnnpipe: [], released: []}
+        for _, program in itertools.product(range(n_runs), runs):
+            runs[program].append(sum((program(*command, output=output) for *command, output in commands), Run(0)))
+        print_row(f"{work}, the exercise", min(runs[cnnpipe]), "cnnpipe 0.1.0", min(runs[released]))
+    shutil.rmtree("convolved.zarr")
+
+
 def _threads(name):
     times = {n: best(3, lambda n=n: cnnpipe("extract", "--threads", n, output="pooled.zarr")) for n in (1, 2)}
     print_row(f"`extract` on two threads, {name}", times[2], "one thread", times[1])
@@ -113,6 +147,11 @@ def _shape(shape):
 def shapes():
     ratios = [_shape(shape)[0][0] for shape in SHAPES]
     print(f"| Geometric mean of these {len(ratios)} shapes | | | | {statistics.geometric_mean(ratios):.2f}× |")
+
+
+def deep_shapes():
+    for shape in DEEP_SHAPES:
+        _shape(shape)
 
 
 def other_shapes():

@@ -1,14 +1,18 @@
 """Times whole processes, and prints the rows of the table."""
 
+import compileall
+import io
 import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import time
 from pathlib import Path
 from typing import NamedTuple
 
 CNNPIPE = str(Path(sys.executable).with_name("cnnpipe"))
+FIRST_RELEASE = "3ea8eed"
 ROOT = Path(__file__).parent.parent
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # The peers that use ONNX Runtime would report to its makers.
 
@@ -46,11 +50,23 @@ def process(*command, most_seconds=0):
     return Run(seconds, kilobytes * 1024 / 1e6, output, 0 < most_seconds <= seconds)
 
 
-def cnnpipe(*arguments, output=None):
+def cnnpipe(*arguments, output=None, program=(CNNPIPE,)):
     """An earlier output is removed first, since an up-to-date one would only be checked."""
     if output:
         shutil.rmtree(output, ignore_errors=True)
-    return process(CNNPIPE, *arguments, *(["-o", output] if output else []))
+    return process(*program, *arguments, *(["-o", output] if output else []))
+
+
+def released(*arguments, output=None):
+    """The first release's command, from the repository's history."""
+    if not Path("release").exists():
+        archive = subprocess.run(
+            ["git", "-C", ROOT, "archive", FIRST_RELEASE, "cnnpipe"], capture_output=True, check=True
+        )
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall("release", filter="data")
+        compileall.compile_dir("release", quiet=1)
+    return cnnpipe(*arguments, output=output, program=("env", "PYTHONPATH=release", CNNPIPE))
 
 
 def peer(name, *arguments, most_seconds=0):

@@ -7,13 +7,9 @@ from cnnpipe.core.settings import ConvolutionSettings, DType, Padding, PixelSett
 from cnnpipe.core.values import PathLike, SizeLike, SizesLike
 from cnnpipe.errors import UsageError
 from cnnpipe.pipeline.arguments import public
-from cnnpipe.pipeline.blocks import Resources, run_job
-from cnnpipe.pipeline.intake import quiet_decoders
+from cnnpipe.pipeline.blocks import Resources
 from cnnpipe.pipeline.maps_job import make_maps
-from cnnpipe.pipeline.pixels_job import PixelsJob
-from cnnpipe.store.features import FeaturesArtifact
 from cnnpipe.store.metadata import peek
-from cnnpipe.store.scenes import ScenesArtifact
 
 
 @public
@@ -105,9 +101,9 @@ def extract(
     if peek(Path(maps)).get("kind") == "scenes":
         if (convolution, replace(pooling, symmetry="none"), defer) != (ConvolutionSettings(), PoolingSettings(), False):
             raise UsageError(f"{maps} holds scenes, which take `scale`, `smooth` and `symmetry` only; drop the others")
-        with quiet_decoders():
-            job = PixelsJob(ScenesArtifact(maps), FeaturesArtifact.as_input(features), pixels)
-            return run_job(job, output, Resources.of(arguments))
+        from cnnpipe.pipeline.pixels_job import make_pixel_rows  # Reading scenes takes imports that maps do not need.
+
+        return make_pixel_rows(maps, features, pixels, output, Resources.of(arguments))
     if scale is not None or smooth != 1:
         raise UsageError("`scale` and `smooth` are for scenes; for whole images, use `pool_size` or `grid`")
     return make_maps(maps, features, convolution, pooling, output, Resources.of(arguments), defer)

@@ -21,8 +21,9 @@ from cnnpipe.core.steps.pixelwise import Pixelwise
 from cnnpipe.core.steps.step import Source, Task
 from cnnpipe.core.values import PathLike
 from cnnpipe.errors import CnnpipeError, about
-from cnnpipe.pipeline.blocks import Job
+from cnnpipe.pipeline.blocks import Job, Resources, run_job
 from cnnpipe.pipeline.checks import require_features_fit
+from cnnpipe.pipeline.intake import quiet_decoders
 from cnnpipe.pipeline.stored_scenes import StoredScenes
 from cnnpipe.store.chunks import Chunking
 from cnnpipe.store.features import FeaturesArtifact
@@ -57,6 +58,15 @@ def reference_rows(maps: MapsArtifact, scenes: ScenesArtifact) -> tuple[Maps, Ar
 
     turns = choose_turns(scenes["split"], maps.attributes["parameters"]["symmetry"])
     return Maps(maps.chunking.shape, read), np.flatnonzero(turns == 0)
+
+
+def make_pixel_rows(
+    scenes: PathLike, features: PathLike, settings: PixelSettings, output: PathLike, resources: Resources
+) -> Path | dict[str, Any]:
+    """The output's path or, for a dry run, what the run would take."""
+    with quiet_decoders():
+        job = PixelsJob(ScenesArtifact(scenes), FeaturesArtifact.as_input(features), settings)
+        return run_job(job, output, resources)
 
 
 class PixelsJob(Job):

@@ -156,7 +156,9 @@ class ConvolutionLayer(Layer):
             self.block_channels = self._batch * self._outputs_a_feature
 
         capacity = min(_WINDOW_POSITIONS, _WINDOW_VALUES // (bank.n_channels * math.prod(convolution.stride)))
-        self.window = fit_block((even_step(self._size[0], SHORT_SUM), self._size[1]), capacity)
+        # Edges that no pooling region reaches are never computed, so the route need not cover them.
+        rows, columns = shape_of(self._positions(whole((1, *self.output_shape))))[1:]
+        self.window = fit_block((even_step(rows, SHORT_SUM), columns), capacity)
         self.route: Route | None = None
         if task.dtype != "float64":
             direct = Route(self.window[1:], bank.patch, convolution.stride, bank.n_channels)
@@ -176,7 +178,7 @@ class ConvolutionLayer(Layer):
     def compute(self, maps: Maps, region: Region) -> Array:
         first, last = (channel // self._outputs_a_feature for channel in (region[3].start, region[3].stop))
         bank = self._convolution.bank if self._mixes_channels else self._convolution.bank[first:last]
-        totals, positions = self._start(region)
+        totals, positions = self._start(region), self._positions(region)
         with np.errstate(over="ignore"):
             for window, raw in self._windows(maps, positions):
                 undone = (
@@ -188,13 +190,17 @@ class ConvolutionLayer(Layer):
                         part.add(values, piece)
             return self._reduction.result(totals) if self._reduction else totals[0].out
 
-    def _start(self, region: Region) -> tuple[list[Totals], Region]:
-        """Where a region's values gather, and the positions that they come from."""
+    def _positions(self, region: Region) -> Region:
+        """Those that a region's values come from."""
+        convolved = *self._size, self._convolution.n_channels
+        return (self._reduction.source_region(region, convolved) if self._reduction else region)[:3]
+
+    def _start(self, region: Region) -> list[Totals]:
+        """Where a region's values gather."""
         if self._reduction:
-            positions = self._reduction.source_region(region, (*self._size, self._convolution.n_channels))
-            return self._reduction.start(region, self._size, self.task.dtype), positions[:3]
+            return self._reduction.start(region, self._size, self.task.dtype)
         rows, columns = (Cells.each(length).select(span) for length, span in zip(self._size, region[1:3], strict=True))
-        return [Totals(None, region[0], rows, columns, aligned_empty(shape_of(region), self.task.dtype))], region[:3]
+        return [Totals(None, region[0], rows, columns, aligned_empty(shape_of(region), self.task.dtype))]
 
     def _images_a_read(self, chunks: Shape | None) -> int:
         """Windows that lie in one chunk share a read of it, up to a bound on memory."""
