@@ -13,6 +13,7 @@ from cnnpipe.core.regions import spans
 _MiB = 2**20
 _ROW_BYTES = 400  # Its weights, folds and losses, and the search for its copies.
 _LEAST_RANK, _MOST_RANK = 64, 1500
+_ONE_SOFTMAX_RANK = 192  # Its curvature differs from row to row, so further axes gain too little in one fit.
 _FEWEST_OUTPUTS = 20  # With fewer, a pass over the matrix waits for memory and takes as long.
 AMPLE_OUTPUTS = 64  # With more, a pass is no quicker for each.
 _BRIEF_WORK = 3e11  # Operations that take a second or two.
@@ -67,7 +68,7 @@ def _descents(problem: Problem, n_columns: int, base: int) -> Iterator[Plan]:
     base += 16 * n_outputs * rows_a_block(n_columns, n_outputs)
     base += 8 * problem.n_folds * problem.n_outputs * n_columns
     for in_memory in (True, False):
-        for rank, n_remembered in ((_ample_rank(n_rows, n_outputs), 10), (_LEAST_RANK, 3)):
+        for rank, n_remembered in ((_ample_rank(problem, n_columns), 10), (_LEAST_RANK, 3)):
             n_sampled = min(n_rows, sample_size(n_columns, rank))
             sketching = 8 * n_sampled * n_columns + 40 * min(n_sampled, n_columns) ** 2
             descending = 4 * (2 * n_remembered + 10) * n_outputs * n_columns
@@ -77,10 +78,12 @@ def _descents(problem: Problem, n_columns: int, base: int) -> Iterator[Plan]:
             yield Plan(peak, in_memory, False, rank, n_remembered)
 
 
-def _ample_rank(n_rows: int, n_outputs: int) -> int:
-    """A preconditioner that costs about eight passes to make, and a fifth of one to apply."""
-    affordable = math.isqrt(4 * n_rows * max(n_outputs, _FEWEST_OUTPUTS))
-    return max(_LEAST_RANK, min(affordable, n_rows // 10, _MOST_RANK))
+def _ample_rank(problem: Problem, n_columns: int) -> int:
+    """A preconditioner that costs about ten passes of every fold to make, and a fifth of one to apply."""
+    work_a_column = problem.n_rows * max(_FEWEST_OUTPUTS, problem.n_folds * problem.n_outputs, problem.n_outputs)
+    by_products, by_eigenvectors = math.sqrt(4 * work_a_column), math.cbrt(work_a_column * n_columns / 10)
+    most = _ONE_SOFTMAX_RANK if problem.loss == "softmax" and not problem.n_folds else _MOST_RANK
+    return max(_LEAST_RANK, int(min(by_products, by_eigenvectors, problem.n_rows / 10, most)))
 
 
 def _is_descent_far_quicker(problem: Problem, n_columns: int) -> bool:
