@@ -13,7 +13,6 @@ from cnnpipe.core.regions import spans
 _MiB = 2**20
 _ROW_BYTES = 400  # Its weights, folds and losses, and the search for its copies.
 _LEAST_RANK, _MOST_RANK = 64, 1500
-_ONE_SOFTMAX_RANK = 192  # Its curvature differs from row to row, so further axes gain too little in one fit.
 _FEWEST_OUTPUTS = 20  # With fewer, a pass over the matrix waits for memory and takes as long.
 AMPLE_OUTPUTS = 64  # With more, a pass is no quicker for each.
 _BRIEF_WORK = 3e11  # Operations that take a second or two.
@@ -80,10 +79,11 @@ def _descents(problem: Problem, n_columns: int, base: int) -> Iterator[Plan]:
 
 def _ample_rank(problem: Problem, n_columns: int) -> int:
     """A preconditioner that costs about ten passes of every fold to make, and a fifth of one to apply."""
+    if problem.loss == "softmax" and not problem.n_folds:
+        return _LEAST_RANK  # Its curvature differs from row to row, so further axes gain too little in one fit.
     work_a_column = problem.n_rows * max(_FEWEST_OUTPUTS, problem.n_folds * problem.n_outputs, problem.n_outputs)
     by_products, by_eigenvectors = math.sqrt(4 * work_a_column), math.cbrt(work_a_column * n_columns / 10)
-    most = _ONE_SOFTMAX_RANK if problem.loss == "softmax" and not problem.n_folds else _MOST_RANK
-    return max(_LEAST_RANK, int(min(by_products, by_eigenvectors, problem.n_rows / 10, most)))
+    return max(_LEAST_RANK, int(min(by_products, by_eigenvectors, problem.n_rows / 10, _MOST_RANK)))
 
 
 def _is_descent_far_quicker(problem: Problem, n_columns: int) -> bool:

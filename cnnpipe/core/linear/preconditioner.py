@@ -7,10 +7,13 @@ import numpy as np
 from cnnpipe.core.linear.matrix import Matrix
 from cnnpipe.core.regions import Array
 
+_CHEAP_ROWS, _CHEAP_VALUES = 512, 2**21
+
 
 def sample_size(n_columns: int, rank: int) -> int:
     """The rows to read for so many axes. Further rows are cheap where there are fewer columns."""
-    return 2 * rank if n_columns > 2 * rank else 8 * rank
+    cheap = min(_CHEAP_ROWS, _CHEAP_VALUES // n_columns)
+    return max(cheap, 2 * rank) if n_columns > 2 * rank else 8 * rank
 
 
 @dataclass(frozen=True)
