@@ -28,7 +28,7 @@ from cnnpipe.store.maps import MapsArtifact
 
 AREAS = 0.5, 1, 2, 4  # Of the usual size. Each doubles the time.
 _MOST_PASSES = 2
-_LEAD_OF_USUAL, _LEAD_OF_LARGER = 0.02, 0.07  # The share by which a size must lower the loss to be worth its time.
+_LEAD = 0.07  # The share by which another size must lower the loss. On a sample, less is often noise.
 _STILL_GAINING = 0.25  # After such a gain the next size is tried, even if the images hold no more detail.
 
 
@@ -60,22 +60,22 @@ class NetworkProbe:
         self._network = network
 
     def choose(self, keeps_size: bool) -> NetworkChoice:
-        """Climbs through the sizes while each is worth its time."""
+        """The usual size, unless the smaller one is clearly better, or each larger one in turn is."""
         if keeps_size or self._architecture.size:
             return self._try(self._architecture.size)[0]
         small, usual, *larger = map(self._size, AREAS)
         best, loss = self._try(usual)
         try:
             smaller, smaller_loss = self._try(small)
-            gain = 1 - loss / smaller_loss
-            if gain < _LEAD_OF_USUAL:
+            if smaller_loss <= (1 - _LEAD) * loss:
                 return smaller
+            gain = 1 - loss / smaller_loss
             for size in larger:
                 has_detail = math.prod(self._images.image_shape[:2]) >= 0.8 * math.prod(size)
                 if best.score == 1 or not (has_detail or gain >= _STILL_GAINING):
                     break
                 candidate, larger_loss = self._try(size)
-                if (gain := 1 - larger_loss / loss) < _LEAD_OF_LARGER:
+                if (gain := 1 - larger_loss / loss) < _LEAD:
                     break
                 best, loss = candidate, larger_loss
         except CnnpipeError as error:  # Many ONNX files declare any size, and work at one.
