@@ -42,10 +42,10 @@ def network_stl10():
     network_fit(["stl10-reduced"], with_peer=False)
 
 
-def network_extract():
+def network_extract(n_images=800):
     """The same graph at the same size and precision. The loop has its best batch size, found on a tenth as many."""
-    cases = (RESNET18, 224, "float32", 800), (DINOV2, 112, "float32", 800), (DINOV2, 168, "int8", 600)
-    for source, size, precision, n_images in cases:
+    cases = (RESNET18, 224, "float32"), (DINOV2, 112, "float32"), (DINOV2, 140, "int8")
+    for source, size, precision in cases:
         inputs.clear()
         images, _ = inputs.textures(n_images, (size, size, 3))
         inputs.load(images)

@@ -106,6 +106,7 @@ def test_int8_is_near_float32_and_ignores_neighbours():
     assert cnnpipe.verify("convolved.zarr")["values"] == 1000
     load_array(images[2:0:-1])
     assert np.array_equal(read(cnnpipe.convolve()), rough[2:0:-1])
+    assert np.array_equal(convolved("dinov2"), exact[2:0:-1])
 
 
 def test_parts_and_threads_give_the_same_chunks(resnet):

@@ -118,6 +118,16 @@ def test_another_architecture_exported_to_onnx():
     assert_matches("vit.onnx", model, layers, (32, 32))
 
 
+@pytest.mark.parametrize("source", ["hf:facebook/dinov2-small", "hf:timm/resnet18.a1_in1k"])
+def test_an_images_maps_do_not_depend_on_its_batch(source):
+    images = stripes(7, 70)[0]
+    cnnpipe.load_features(source)
+    load_array(images)
+    together = read(cnnpipe.convolve())
+    load_array(images[5:6])
+    assert np.array_equal(read(cnnpipe.convolve()), together[5:6])
+
+
 def test_int8_stays_near_float32():
     load_array(stripes(4, 112)[0])
     rows = []

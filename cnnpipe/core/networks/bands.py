@@ -25,10 +25,10 @@ class Bands:
     picks: tuple[int, ...]
     levels: tuple[tuple[float, float], ...] = ()
 
-    def planes(self, image: Array, scale: float) -> Array:
-        """From a stored (row, column, band) image, (pick, row, column) values in 0..1."""
+    def planes(self, images: Array, scale: float) -> Array:
+        """From stored (image, row, column, band) values, (image, pick, row, column) ones in 0..1."""
         # In float64, so that the same brightness stored in any type rounds to the same float32.
-        planes = np.moveaxis(image, 2, 0)[list(self.picks)] * np.float64(scale)
+        planes = images.transpose(0, 3, 1, 2).take(self.picks, axis=1) * np.float64(scale)
         if self.levels:
             low, high = np.array(self.levels).T[..., None, None]
             planes = ((planes - low) / (high - low)).clip(0, 1)

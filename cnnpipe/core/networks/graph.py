@@ -1,5 +1,6 @@
 """A network's ONNX graph, and the sessions in which ONNX Runtime runs it."""
 
+import math
 import os
 import threading
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from cnnpipe.errors import CnnpipeError, missing_extra
 
 _INPUT_TYPES = {"tensor(float16)": np.float16, "tensor(double)": np.float64, "tensor(uint8)": np.uint8}
 _ONLY_FATAL_LOGS = 4
+_BATCH_PIXELS = 2**17  # Enough that a transformer's weights are not read from memory for every small image.
 _starting = threading.Lock()
 
 
@@ -44,35 +46,43 @@ class Graph:
         """The rows and columns of the coarsest layer's maps."""
         if size not in self._grids:
             if any(output.cells == "unknown" for output in self.outputs):
-                grids = [maps.shape[1:] for maps in self.run(np.zeros((self.n_bands, *size), np.float32))]
+                grids = [maps.shape[2:] for maps in self.run_blank(size)]
             else:
                 grids = [output.grid(size) for output in self.outputs]
             self._grids[size] = min(rows for rows, _ in grids), min(columns for _, columns in grids)
         return self._grids[size]
 
-    def run(self, image: Array, *, plainly: bool = False) -> list[Array]:
-        """Each layer's (channel, row, column) maps of one (band, row, column) image. Threads may call it at once.
+    def batch_size(self, size: Size) -> int:
+        """How many images to run at once. One, wherever an operation such as quantization could mix two of them."""
+        may_mix = self.precision == "int8" or any(output.cells == "unknown" for output in self.outputs)
+        return 1 if may_mix else max(1, _BATCH_PIXELS // math.prod(size))
 
-        Images go one at a time, so that no operation, such as quantization, can mix two of them. To run `plainly`
-        is to run each operation as it is written, with none fused.
+    def run(self, images: Array, *, plainly: bool = False) -> list[Array]:
+        """Each layer's (image, channel, row, column) maps of a batch of (image, band, row, column) pixels.
+
+        Threads may call it at once. To run `plainly` is to run each operation as it is written, with none fused.
         """
-        session = self._session((image.shape[1], image.shape[2]), plainly)
+        n_images, _, rows, columns = images.shape
+        session = self._session((rows, columns), plainly)
         (taken,) = session.get_inputs()
-        batch_size = taken.shape[0] if isinstance(taken.shape[0], int) else 1
-        arranged = np.moveaxis(image, 0, 2) if self.channels_last else image
-        batch = np.broadcast_to(arranged, (max(1, batch_size), *arranged.shape))
+        batch = images.transpose(0, 2, 3, 1) if self.channels_last else images
+        if isinstance(fixed_count := taken.shape[0], int) and fixed_count > n_images:
+            batch = np.resize(batch, (fixed_count, *batch.shape[1:]))
         dtype = _INPUT_TYPES.get(taken.type, np.float32)
         if dtype == np.uint8:
             batch = np.rint(batch).clip(0, 255)
         try:
             results = session.run(None, {taken.name: np.ascontiguousarray(batch, dtype)})
         except Exception as error:  # ONNX Runtime's errors have no base class of their own.
-            rows, columns = image.shape[1:]
             raise CnnpipeError(
                 f"{self.name} fails on images of {rows}x{columns} ({_last_words(error)}); load the features "
                 "with the size that the graph was exported at"
             ) from error
-        return [self._as_maps(values) for values in results]
+        return [self._as_maps(values)[:n_images] for values in results]
+
+    def run_blank(self, size: Size) -> list[Array]:
+        """To learn the shapes of the layers."""
+        return self.run(np.zeros((1, self.n_bands, *size), np.float32))
 
     def _session(self, size: Size, plainly: bool) -> Any:
         # A graph that is told its size works out its positions once. Windows of scenes come in too many sizes.
@@ -87,11 +97,11 @@ class Graph:
     def _as_maps(self, results: Array) -> Array:
         if not 1 <= results.ndim <= 4:
             raise CnnpipeError(f"a layer of {self.name} has {results.ndim} axes, so it holds no maps; pick another")
-        values: Array = results[0].astype(np.float32, copy=False)
-        if values.ndim == 3:
-            return np.moveaxis(values, 2, 0) if self.channels_last else values
-        # A transformer's (token, channel) values become one column of cells.
-        return values.T[..., None] if values.ndim == 2 else values.reshape(-1, 1, 1)
+        values = results.astype(np.float32, copy=False)
+        if values.ndim == 4:
+            return values.transpose(0, 3, 1, 2) if self.channels_last else values
+        # A transformer's (image, token, channel) values become one column of cells.
+        return values.mT[..., None] if values.ndim == 3 else values.reshape(len(values), -1, 1, 1)
 
 
 def _start_session(graph: Graph, size: Size | None, plainly: bool) -> Any:
@@ -108,8 +118,11 @@ def _start_session(graph: Graph, size: Size | None, plainly: bool) -> Any:
     options.enable_cpu_mem_arena = size is not None  # An arena never shrinks, and each new size adds to it.
     if plainly:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    for axis, length in zip(("image", "row", "column"), (1, *size) if size else (), strict=False):
-        options.add_free_dimension_override_by_name(axis, length)
+    if size:
+        options.add_free_dimension_override_by_name("row", size[0])
+        options.add_free_dimension_override_by_name("column", size[1])
+    if size and graph.batch_size(size) == 1:
+        options.add_free_dimension_override_by_name("image", 1)
     content = graph.read()
     try:
         return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], enable_fallback=False)

@@ -30,24 +30,24 @@ class Output(NamedTuple):
 
 
 def joined(outputs: Sequence[Output], maps: Sequence[Array]) -> Array:
-    """One image's (channel, row, column) maps, averaged down to the coarsest grid, as (row, column, channel)."""
-    grid = np.min([values.shape[1:] for values in maps], axis=0)
+    """(image, channel, row, column) maps, averaged down to the coarsest grid, as one (image, row, column, channel)."""
+    grid = np.min([values.shape[2:] for values in maps], axis=0)
     coarsest_stride = max(output.stride for output in outputs)
     are_windows = all(output.cells == "windows" for output in outputs)
     parts = []
     for output, values in zip(outputs, maps, strict=True):
+        values = values.transpose(0, 2, 3, 1)
         for axis, n_cells in enumerate(grid, start=1):
             # Windows go in runs of one length, so that a cell does not depend on the image's size.
             run = coarsest_stride / output.stride if are_windows else values.shape[axis] / n_cells
-            values = _run_means(values, axis, np.rint(run * np.arange(n_cells)).astype(int))
-        parts.append(np.moveaxis(values, 0, 2))
-    return np.concatenate(parts, axis=2)
+            values = _run_means(values, axis, run, n_cells)
+        parts.append(values)
+    return np.concatenate(parts, axis=3)
 
 
-def _run_means(values: Array, axis: int, starts: Array) -> Array:
-    """The mean along an axis from each start to the next."""
-    if len(starts) == values.shape[axis]:
+def _run_means(values: Array, axis: int, run: float, n_runs: int) -> Array:
+    """The means of runs of cells along an axis. The last run takes what is left."""
+    if n_runs == values.shape[axis]:
         return values
-    lengths = np.diff(starts, append=values.shape[axis]).astype(values.dtype)
-    means: Array = np.add.reduceat(values, starts, axis) / lengths.reshape(-1, *[1] * (values.ndim - 1 - axis))
-    return means
+    runs = np.split(np.ascontiguousarray(values), [round(run * number) for number in range(1, n_runs)], axis)
+    return np.stack([cells.mean(axis) for cells in runs], axis)

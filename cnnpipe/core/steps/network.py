@@ -11,7 +11,7 @@ from cnnpipe.core.maps import Maps
 from cnnpipe.core.networks.bands import Bands, fit_bands, plain_bands, sample_pieces
 from cnnpipe.core.networks.graph import Graph
 from cnnpipe.core.networks.outputs import joined
-from cnnpipe.core.regions import Array, Region, Shape, Size, ceil_div, describe, overlap, shape_of, whole, within
+from cnnpipe.core.regions import Array, Region, Shape, Size, ceil_div, describe, overlap, shape_of, spans, whole, within
 from cnnpipe.core.steps.step import Layer, Source, Step, Task
 from cnnpipe.errors import SettingError
 
@@ -80,8 +80,8 @@ class Network(Step):
             return super().source_region(region, input_shape)
         stride, reach = self.stride, max(output.reach for output in self.graph.outputs)
         before = ceil_div(reach, stride)
-        spans = (slice((span.start - before) * stride, span.stop * stride + reach) for span in region[1:3])
-        return region[0], *spans, slice(0, input_shape[2])
+        seen = (slice((span.start - before) * stride, span.stop * stride + reach) for span in region[1:3])
+        return region[0], *seen, slice(0, input_shape[2])
 
     def reference(self, maps: Maps, region: Region) -> Array:
         # The least change in rounding moves an int8 graph's results by whole steps, so it is only run again.
@@ -92,9 +92,9 @@ class Network(Step):
         source = overlap(self.source_region(region, maps.shape[1:]), whole(maps.shape))
         first_cells = (span.start // self.stride for span in source[1:3])
         wanted = within(region[1:3], tuple(slice(first, None) for first in first_cells))
-        out = np.empty(shape_of(region), np.float32)
-        for image, cells in zip(maps.read(source), out, strict=True):
-            cells[:] = self._maps_of(image, maps.scale, plainly)[*wanted, region[3]]
+        images, out = maps.read(source), np.empty(shape_of(region), np.float32)
+        for batch in spans(len(images), self.graph.batch_size(self.size or images.shape[1:3])):
+            out[batch] = self._maps_of(images[batch], maps.scale, plainly)[:, *wanted, region[3]]
         if not np.isfinite(out).all():
             raise SettingError(f"{self.graph.name} gives NaN or infinite values; check its `mean` and `deviation`")
         return out
@@ -130,14 +130,14 @@ class Network(Step):
             )
         return bands
 
-    def _maps_of(self, image: Array, scale: float, plainly: bool) -> Array:
-        planes = self._bands_of(image.shape[2]).planes(image, scale)
-        if self.size and self.size != planes.shape[1:]:
-            planes = _resized(planes, self.size)
+    def _maps_of(self, images: Array, scale: float, plainly: bool) -> Array:
+        planes = self._bands_of(images.shape[3]).planes(images, scale)
+        if self.size and self.size != planes.shape[2:]:
+            planes = np.array([[_resized(plane, self.size) for plane in image] for image in planes])
         mean, deviation = np.array([self.mean, self.deviation], np.float32)[..., None, None]
-        passes = (planes.reshape(-1, self.graph.n_bands, *planes.shape[1:]) - mean) / deviation
-        maps = [joined(self.graph.outputs, self.graph.run(one, plainly=plainly)) for one in passes]
-        return maps[0] if len(maps) == 1 else np.concatenate(maps, axis=2)
+        passes = np.split(planes, planes.shape[1] // self.graph.n_bands, axis=1)
+        results = (self.graph.run((bands - mean) / deviation, plainly=plainly) for bands in passes)
+        return np.concatenate([joined(self.graph.outputs, layers) for layers in results], axis=3)
 
 
 class _NetworkLayer(Layer):
@@ -147,9 +147,10 @@ class _NetworkLayer(Layer):
         super().__init__((network,), task)
         self._network, self._graph = network, network.graph
         self._n_passes = self.output_shape[2] // sum(output.channels for output in network.graph.outputs)
-        self._n_pixels = math.prod(network.size or task.input_shape[:2])
+        self._size = network.size or (task.input_shape[0], task.input_shape[1])
+        self._n_pixels = math.prod(self._size)
         if not network.slides:
-            self.chunks = 1, *self.output_shape
+            self.chunks = self._graph.batch_size(self._size), *self.output_shape
 
     @property
     def values_an_image(self) -> float:
@@ -169,17 +170,16 @@ class _NetworkLayer(Layer):
 
     def memory(self, block: Shape, source: Source) -> Memory:
         """The graph is held as it was read, as it was parsed, and packed for the kernels."""
-        read = self.largest_read(block, source)
-        n_pixels = math.prod(read[1:3]) if self._network.slides else self._n_pixels
-        a_run = self._graph.pixel_bytes * n_pixels + int(self._graph.pair_bytes * n_pixels**2)
-        planes = 32 * self._n_passes * self._graph.n_bands * max(n_pixels, math.prod(read[1:3]))
-        return Memory(
-            4 * self._graph.n_bytes, a_run + planes + 2 * source.itemsize * math.prod(read) + 16 * math.prod(block)
-        )
+        graph, read = self._graph, self.largest_read(block, source)
+        size = (read[1], read[2]) if self._network.slides else self._size
+        n_pixels = math.prod(size)
+        in_the_graph = graph.pixel_bytes * n_pixels + int(graph.pair_bytes * n_pixels**2)
+        planes = 32 * self._n_passes * graph.n_bands * max(n_pixels, math.prod(read[1:3]))
+        a_batch = graph.batch_size(size) * (in_the_graph + planes)
+        return Memory(4 * graph.n_bytes, a_batch + 2 * source.itemsize * math.prod(read) + 16 * math.prod(block))
 
 
-def _resized(planes: Array, size: Size) -> Array:
+def _resized(plane: Array, size: Size) -> Array:
     from PIL import Image
 
-    pictures = (Image.fromarray(plane).resize(size[::-1], Image.Resampling.BICUBIC) for plane in planes)
-    return np.stack([np.asarray(picture) for picture in pictures])
+    return np.asarray(Image.fromarray(plane).resize(size[::-1], Image.Resampling.BICUBIC))

@@ -78,8 +78,8 @@ def _require_layers(architecture: Architecture, names: Sequence[str]) -> None:
 
 
 def _with_channels_counted(graph: Graph, size: Size) -> Graph:
-    results = graph.run(np.zeros((graph.n_bands, *size), np.float32))
-    counted = (output._replace(channels=len(maps)) for output, maps in zip(graph.outputs, results, strict=True))
+    results = graph.run_blank(size)
+    counted = (output._replace(channels=maps.shape[1]) for output, maps in zip(graph.outputs, results, strict=True))
     return replace(graph, outputs=tuple(counted))
 
 
