@@ -193,7 +193,7 @@ def test_clutter_is_neither_image_nor_class():
     assert column("images.zarr", "id") == ["a/cat/x.JPG", 'a/chien, "noir" 犬/é y.png']
     assert column("images.zarr", "label") == ["cat", 'chien, "noir" 犬']
     assert "1 .txt" in message
-    assert "train: 2 (cat 1," in message
+    assert 'class train cat 1 chien, "noir" 犬 1 (all) 2' in " ".join(message.split())
     assert "no test split" in message
 
 

@@ -23,6 +23,8 @@ def export(**arguments: Any) -> None:
 @_artifact
 @click.option("-o", "--output", type=PATH, required=True, help="The .png file to write.")
 @click.option("--image", type=click.IntRange(min=0), default=0, help="Whose convolved or pooled maps, or which scene.")
+@click.option("--bands", type=options.BANDS, help="The one, two or three bands to draw, counted from 1.")
+@options.seed
 def show(**arguments: Any) -> None:
     """Draw the picture that suits an artifact."""
     print_path(run("show", arguments))

@@ -1,17 +1,19 @@
 """The stages' reports, as lines for people."""
 
 import itertools
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import click
 
 from cnnpipe.running.progress import format_bytes
+from cnnpipe.running.text import count_table, listed, table
 
 Report: TypeAlias = dict[str, Any]
 
 _MOST_MATRIX_CLASSES = 30
-_FIGURES = "recall", "precision", "f1"
+_NAME_WIDTH, _LINE_WIDTH = 19, 110
 
 
 def echo(report: Report, as_json: bool, lines: Callable[[Report], Iterable[str]]) -> None:
@@ -20,14 +22,8 @@ def echo(report: Report, as_json: bool, lines: Callable[[Report], Iterable[str]]
     click.echo(json.dumps(report, indent=2) if as_json else "\n".join(lines(report)))
 
 
-def _table(rows: Sequence[Sequence[object]]) -> Iterator[str]:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    for name, *cells in rows:
-        yield "  ".join([str(name).ljust(widths[0]), *map(str.rjust, map(str, cells), widths[1:])])
-
-
 def _field(name: str, value: object) -> str:
-    return f"{name:<19}{value}"
+    return f"{name:<{_NAME_WIDTH}}{value}"
 
 
 def _shape(shape: Sequence[int]) -> str:
@@ -46,32 +42,50 @@ def _near_copies(report: Report, name: str, key: str, form: str) -> Iterator[str
 
 
 def evaluation(report: Report) -> Iterator[str]:
-    unit, keys = ("pixels", (*_FIGURES, "iou")) if "mean_iou" in report else ("images", _FIGURES)
-    yield _field(unit.title(), f"{report['images']:,} ({report['split']})")
+    yield _field(_unit(report).title(), f"{report['images']:,} ({report['split']})")
     if "rmse" in report:
-        yield _field("R²", "-" if report["r2"] is None else f"{report['r2']:.4f}")
-        yield _field("RMSE", f"{report['rmse']:.6g}")
-        yield from _near_copies(report, "R²", "r2", ".4f")
+        yield from _regression_scores(report)
         return
-    low, high = map(_percent, report["accuracy_interval"])
+    yield from _classification_scores(report)
+    yield ""
+    yield from _class_table(report)
+    if len(report["classes"]) <= _MOST_MATRIX_CLASSES:
+        yield "\nConfusion matrix (a row for each true class, a column for each prediction)"
+        rows = [[name, *counts] for name, counts in zip(report["classes"], report["confusion"], strict=True)]
+        yield from table([["", *report["classes"]], *rows])
+
+
+def _unit(report: Report) -> str:
+    return "pixels" if "mean_iou" in report else "images"
+
+
+def _regression_scores(report: Report) -> Iterator[str]:
+    yield _field("R²", "-" if report["r2"] is None else f"{report['r2']:.4f}")
+    yield _field("RMSE", f"{report['rmse']:.6g}")
+    yield from _near_copies(report, "R²", "r2", ".4f")
+
+
+def _classification_scores(report: Report) -> Iterator[str]:
     if "mean_iou" in report:
         yield _field("Mean IoU", f"{report['mean_iou']:.2%}")
-    yield _field("Accuracy", f"{report['accuracy']:.2%} (95% confidence interval {low} to {high})")
+    low, high = report["accuracy_interval"]
+    yield _field("Accuracy", f"{report['accuracy']:.2%} (95% confidence interval {low:.1%} to {high:.1%})")
     yield _field("Balanced accuracy", f"{report['balanced_accuracy']:.2%}")
     yield _field("Majority baseline", f"{report['majority_baseline']:.2%}")
     yield from _near_copies(report, "accuracy", "accuracy", ".2%")
     if report["unseen_classes"]:
-        yield _field("Never trained on", ", ".join(report["unseen_classes"]))
-    yield ""
-    figures = [
-        [name, row["images"], *(_percent(row[key]) for key in keys)] for name, row in report["per_class"].items()
-    ]
-    yield from _table([["Class", unit, *("recall", "precision", "F1", "IoU")[: len(keys)]], *figures])
-    if len(classes := report["classes"]) <= _MOST_MATRIX_CLASSES:
-        yield "\nConfusion matrix (a row for each true class, a column for each prediction)"
-        yield from _table(
-            [["", *classes], *([name, *row] for name, row in zip(classes, report["confusion"], strict=True))]
-        )
+        yield _field("Never trained on", listed(report["unseen_classes"]))
+
+
+def _class_table(report: Report) -> Iterator[str]:
+    headings = {"recall": "recall", "precision": "precision", "f1": "F1"}
+    if "mean_iou" in report:
+        headings["iou"] = "IoU"
+    rows = [["Class", _unit(report), *headings.values()]]
+    for name, figures in report["per_class"].items():
+        shares = [_percent(figures[key]) for key in headings]
+        rows.append([name, figures["images"], *shares])
+    return table(rows)
 
 
 def plan(report: Report) -> Iterator[str]:
@@ -91,17 +105,32 @@ def verification(report: Report) -> Iterator[str]:
         yield "Its inputs are gone or have changed, so only the chunks were checked."
 
 
-def _sizes(sizes: list[Any]) -> str:
-    return ",".join(map(_shape, sizes)) if sizes and isinstance(sizes[0], list) else _shape(sizes)
+def _setting(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if not isinstance(value, list):
+        return str(value)
+    is_size = len(value) == 2 and all(isinstance(item, int) for item in value)
+    return _shape(value) if is_size else ",".join(map(_setting, value))
 
 
-def _pairs(values: Report) -> str:
-    texts = (
-        _pairs(value) if isinstance(value, dict) else f"{key} {_sizes(value) if isinstance(value, list) else value}"
-        for key, value in values.items()
-        if value is not None
-    )
-    return ", ".join(texts)
+def _pairs(values: Report) -> Iterator[str]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _pairs(value)
+        elif value is not None:
+            yield f"{key} {_setting(value)}"
+
+
+def _items(name: str, items: Iterable[str]) -> Iterator[str]:
+    """A field of as many lines as it needs, which end between items."""
+    unbroken = ", ".join(item.replace(" ", "\0") for item in items)
+    lines = textwrap.wrap(unbroken, _LINE_WIDTH - _NAME_WIDTH, break_long_words=False, break_on_hyphens=False)
+    return _lines(name, [line.replace("\0", " ") for line in lines])
+
+
+def _lines(name: str, lines: Iterable[str]) -> Iterator[str]:
+    return (_field("" if number else name, line) for number, line in enumerate(lines))
 
 
 def _ranges(numbers: list[int]) -> str:
@@ -124,19 +153,30 @@ def description(report: Report) -> Iterator[str]:
 
 
 def _contents(report: Report) -> Iterator[str]:
-    for name, array in report["arrays"].items():
-        yield _field(f"  {name}", f"{_shape(array['shape'])} {array['dtype']} ({', '.join(array['dimensions'])})")
     if report.get("deferred"):
         yield _field("  data", f"{_shape(report['shape'])}, deferred: computed from the input when it is read")
-    for key in ("splits", "classes", "layers", "parameters"):
-        if value := report.get(key):
-            yield _field(key.title(), _pairs(value) if isinstance(value, dict) else ", ".join(value))
-    for recipe in report.get("recipes") or filter(None, [report.get("recipe")]):
-        yield _field("Recipe", "; ".join(recipe))
+    for name, array in report["arrays"].items():
+        yield _field(f"  {name}", f"{_shape(array['shape'])} {array['dtype']} ({', '.join(array['dimensions'])})")
+    if "counts" in report:
+        yield from _lines("Counts", count_table(report["counts"]))
+    elif report.get("classes"):
+        yield _field("Classes", listed(report["classes"]))
+    yield from _items("Layers", report.get("layers", []))
+    yield from _items("Parameters", _pairs(report["parameters"]))
+    yield from _recipes(report)
     results = report.get("training") or report.get("report") or {"objective": report.get("objective")}
-    if figures := {key: f"{value:.6g}" for key, value in results.items() if isinstance(value, float)}:
-        yield _field("Results", _pairs(figures))
-    if report["inputs"]:
-        yield _field("Made from", ", ".join(record["path"] for record in report["inputs"].values()))
+    yield from _items("Results", _pairs({key: value for key, value in results.items() if isinstance(value, float)}))
+    yield from _items("Made from", [record["path"] for record in report["inputs"].values()])
     yield _field("Hashes", f"recipe {report['recipe_hash']}, content {report['content_hash']}")
     yield from (_field("Out of date", message) for message in report["out_of_date"])
+
+
+def _recipes(report: Report) -> Iterator[str]:
+    """A step a line. The loading that a model's recipes share is said once."""
+    recipes = report.get("recipes") or [report.get("recipe", [])]
+    if len(recipes) > 1 and len({recipe[0] for recipe in recipes}) == 1:
+        yield _field("Input", recipes[0][0])
+        recipes = [recipe[1:] or ["the pixels themselves"] for recipe in recipes]
+    for number, recipe in enumerate(recipes, 1):
+        steps = [step for description in recipe for step in description.split("; ")]
+        yield from _lines(f"Recipe {number}" if len(recipes) > 1 else "Recipe", steps)

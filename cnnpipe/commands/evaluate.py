@@ -134,7 +134,8 @@ def evaluate(
         files = [*paths_among(sources), *options.files_read, *([Path(table)] if table else [])]
         with Draft(output, "evaluate", {"model": trained} | dataset.by_role, files) as draft:
             report = score_into(draft, trained, dataset, chosen) | {"split": split}
-            draft.publish("evaluation", {"split": split}, recipe_hash=trained.attributes["recipe_hash"], report=report)
+            parameters = {"split": split} | ({"layout": options.layout} if options.layout else {})
+            draft.publish("evaluation", parameters, recipe_hash=trained.attributes["recipe_hash"], report=report)
     return report
 
 

@@ -2,10 +2,10 @@ import collections
 from pathlib import Path
 from typing import Any
 
-from cnnpipe.core.linear.metrics import natural_order
 from cnnpipe.core.values import PathLike
 from cnnpipe.pipeline.arguments import public
 from cnnpipe.pipeline.stored_scenes import changed_sources
+from cnnpipe.pipeline.summary import class_counts
 from cnnpipe.store import folders
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.draft import JOB_FILE
@@ -65,12 +65,13 @@ def info(artifact: PathLike) -> dict[str, Any]:
 
 
 def _describe_maps(maps: MapsArtifact) -> dict[str, Any]:
-    labels = collections.Counter(filter(None, maps["label"]))
+    counts = class_counts(maps["label"], maps["split"])
     return {
         "shape": list(maps.chunking.shape),
         "deferred": maps.is_deferred,
         "splits": dict(collections.Counter(maps["split"])),
-        "classes": {label: labels[label] for label in natural_order(labels)},
+        "classes": {label: sum(by_split.values()) for label, by_split in counts.items() if label},
+        "counts": counts,
         "recipe": maps.recipe.describe(),
     }
 

@@ -1,16 +1,18 @@
 """Scores a model's predictions a batch at a time, into an evaluation's arrays and its report."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from cnnpipe.core.budget import COLUMN_BYTES, PYTHON_BYTES, MiB
 from cnnpipe.core.linear.metrics import (
+    accuracy_of,
     beats_baseline,
     classification_report,
     natural_order,
+    r_squared,
     regression_report,
     with_overlaps,
 )
@@ -19,6 +21,7 @@ from cnnpipe.core.regions import Array, spans
 from cnnpipe.pipeline.copies import compare_with_training
 from cnnpipe.pipeline.rows import Rows
 from cnnpipe.running.progress import log
+from cnnpipe.running.text import listed
 from cnnpipe.store.appender import ScoreAppender
 from cnnpipe.store.draft import Draft
 from cnnpipe.store.models import ModelArtifact
@@ -37,30 +40,25 @@ def scoring_bytes(trained: ModelArtifact, n_images: int) -> int:
 
 def score_into(draft: Draft, trained: ModelArtifact, dataset: Rows, chosen: Array) -> dict[str, Any]:
     """Store the chosen images' predictions, and return the report on them."""
-    model, ids, labels = trained.model, dataset.columns["id"][chosen], dataset.columns["label"][chosen]
-    predictions = np.concatenate(list(_predict_into(draft, model, dataset.rows(chosen), len(ids))))
-    for name, values in (("id", ids), ("label", labels), ("prediction", predictions)):
-        draft.put(name, values, "image")
+    model = trained.model
+    batches = _predict_into(draft, model, dataset.rows(chosen), int(np.count_nonzero(chosen)))
+    predictions = np.concatenate(list(batches))
+    draft.put("prediction", predictions, "image")
+    for name in ("id", "label", "pixel_hash"):
+        draft.put(name, dataset.columns[name][chosen], "image")
     is_copy, n_groups = compare_with_training(dataset.columns, chosen, trained)
+
     if model.classes is None:
-        truth, score_name = dataset.columns["target"][chosen], "r2"
-        report = regression_report(truth, predictions)
+        truth = dataset.columns["target"][chosen]
+        report = _regression(truth, predictions, n_groups)
+        report |= _near_copies(is_copy, truth, predictions, r_squared, "r2")
         draft.put("target", truth, "image")
     else:
-        truth, score_name = labels, "accuracy"
-        report = _classification(truth, predictions, model.classes.tolist(), n_groups)
+        truth = dataset.columns["label"][chosen]
+        report = _classification(truth, predictions, model.classes.tolist(), n_groups, trained.is_of_pixels)
+        report |= _near_copies(is_copy, truth, predictions, accuracy_of, "accuracy")
         draft.put("confusion", np.array(report["confusion"]), "true_class", "predicted_class")
         draft.put("classes", model.classes, "class")
-    if trained.is_of_pixels:  # A background may cover nearly everything, so accuracy says little.
-        report = with_overlaps(report)
-        warn_of_no_skill(report["balanced_accuracy"], 1 / len(report["classes"]), n_groups)
-    elif report[score_name] is not None:
-        warn_of_no_skill(report[score_name], report.get("majority_baseline"), n_groups)
-
-    report["near_copies"] = None if is_copy is None else int(np.count_nonzero(is_copy))
-    report[f"{score_name}_without_near_copies"] = (
-        None if is_copy is None else _score(truth[~is_copy], predictions[~is_copy])
-    )
     if is_copy is not None:
         draft.put("near_copy", is_copy, "image")
     return report
@@ -93,17 +91,34 @@ def _predict_into(draft: Draft, model: LinearModel, batches: Iterator[Array], n_
         appender.finish()
 
 
-def _classification(labels: Array, predictions: Array, known: list[str], n_groups: int) -> dict[str, Any]:
+def _regression(targets: Array, predictions: Array, n_groups: int) -> dict[str, Any]:
+    report = regression_report(targets, predictions)
+    if report["r2"] is not None:
+        warn_of_no_skill(report["r2"], None, n_groups)
+    return report
+
+
+def _classification(
+    labels: Array, predictions: Array, known: list[str], n_groups: int, of_pixels: bool
+) -> dict[str, Any]:
     unseen = natural_order(set(labels) - set(known))
     if unseen:
-        log.warning(f"the model never saw the labels {', '.join(unseen)}; those images count as mistakes")
-    return classification_report(labels, predictions, known + unseen, n_groups) | {"unseen_classes": unseen}
+        log.warning(f"the model never saw the labels {listed(unseen)}; those images count as mistakes")
+    report = classification_report(labels, predictions, known + unseen, n_groups)
+    report["unseen_classes"] = unseen
+    if of_pixels:  # A background may cover nearly everything, so accuracy says little.
+        warn_of_no_skill(report["balanced_accuracy"], 1 / len(report["classes"]), n_groups)
+        return with_overlaps(report)
+    warn_of_no_skill(report["accuracy"], report["majority_baseline"], n_groups)
+    return report
 
 
-def _score(truth: Array, predictions: Array) -> float | None:
-    if not len(truth):
-        return None
-    score: float | None = (
-        regression_report(truth, predictions)["r2"] if truth.dtype.kind == "f" else float(np.mean(predictions == truth))
-    )
-    return score
+def _near_copies(
+    is_copy: Array | None, truth: Array, predictions: Array, score: Callable[[Array, Array], float | None], name: str
+) -> dict[str, Any]:
+    """How many images are near copies of training ones, and the score without them. None where that is unknown."""
+    n_copies = score_without = None
+    if is_copy is not None:
+        n_copies = int(np.count_nonzero(is_copy))
+        score_without = None if is_copy.all() else score(truth[~is_copy], predictions[~is_copy])
+    return {"near_copies": n_copies, f"{name}_without_near_copies": score_without}

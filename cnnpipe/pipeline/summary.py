@@ -1,6 +1,7 @@
 """What `load-images` tells the user about the images that it took."""
 
 import collections
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -13,15 +14,22 @@ from cnnpipe.pipeline.checks import warn_of_shared_groups
 from cnnpipe.pipeline.intake import say_what_was_changed
 from cnnpipe.pipeline.loader import Loaded
 from cnnpipe.running.progress import log
+from cnnpipe.running.text import count_table, listed
+
+
+def class_counts(labels: Iterable[str], splits: Iterable[str]) -> dict[str, dict[str, int]]:
+    """Each label's images in each split. The empty label counts those that have none."""
+    counts: dict[str, dict[str, int]] = collections.defaultdict(dict)
+    for (label, split), count in collections.Counter(zip(labels, splits, strict=True)).items():
+        counts[label][split] = count
+    return {label: counts[label] for label in natural_order(counts)}
 
 
 def summarize(loaded: Loaded, options: Reading) -> None:
     entries, cuts = loaded.entries, loaded.facts["cut"]
     log.info(f"Loaded {len(entries):,} images of {describe(loaded.loading.shape)} {loaded.loading.dtype}.")
-    for split in ("train", "test", "unlabeled"):
-        if counts := collections.Counter(entry.label for entry in entries if entry.split == split):
-            classes = ", ".join(f"{label} {counts[label]:,}" for label in natural_order(counts) if label)
-            log.info(f"  {split}: {counts.total():,}" + (f" ({classes})" if classes else ""))
+    for line in count_table(class_counts([entry.label for entry in entries], [entry.split for entry in entries])):
+        log.info(f"  {line}")
     if cuts.any():
         log.info(
             f"Cropping cut {np.count_nonzero(cuts):,} images, by {cuts[cuts > 0].mean():.0%} on average and "
@@ -45,8 +53,8 @@ def warn_about_splits(columns: dict[str, Array]) -> None:
     if len(trained) == 1:
         log.warning(f"there is one class only, '{min(trained)}', and a model needs two; {selection.LABEL_SOURCES}")
     if is_train.any() and (untrained := natural_order(tested - trained)):
-        log.warning(f"only test images have the labels {', '.join(untrained)}")
+        log.warning(f"only test images have the labels {listed(untrained)}")
     if tested and (untested := natural_order(trained - tested)):
-        log.warning(f"no test image has the labels {', '.join(untested)}, so the score will say nothing of them")
+        log.warning(f"no test image has the labels {listed(untested)}, so the score will say nothing of them")
     if len(copies := columns["id"][is_test & is_among(hashes, hashes[is_train])]):
         log.warning(f"{len(copies):,} test images, such as {copies[0]}, are copies of training images")

@@ -26,7 +26,7 @@ def _rendered(figure: Any) -> Image.Image:
     content = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # A label in a script that the font lacks.
-        figure.savefig(content, format="png")
+        figure.savefig(content, format="png", bbox_inches="tight")
     return Image.open(content).convert("RGB")
 
 
@@ -54,18 +54,23 @@ def training_curves(training: dict[str, Any], decay: float, weights: Array) -> I
     return _rendered(figure)
 
 
+def _shortened(name: str) -> str:
+    """Long names often differ only at their ends."""
+    return name if len(name) <= 25 else f"{name[:12]}…{name[-12:]}"
+
+
 def confusion_chart(report: dict[str, Any]) -> Image.Image:
-    confusion, classes = np.array(report["confusion"]), [name[:24] for name in report["classes"]]
-    side = min(11.0, 3.6 + 0.3 * len(classes))
+    confusion, classes = np.array(report["confusion"]), [_shortened(name) for name in report["classes"]]
+    side = min(11.0, 4.2 + 0.3 * len(classes))
     figure = _figure(side, side)
     axes = figure.subplots()
     shares = confusion / np.maximum(1, confusion.sum(axis=1, keepdims=True))
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    axes.set(
-        xlabel="predicted", ylabel="true", title=f"Accuracy {report['accuracy']:.1%} on {report['images']:,} images"
-    )
+    unit = "pixels" if "mean_iou" in report else "images"
+    axes.set(xlabel="predicted", ylabel="true")
+    axes.set_title(f"Accuracy {report['accuracy']:.1%} on {report['images']:,} {unit}")
     if len(classes) <= _MOST_NAMED_CLASSES:
-        slant = {"rotation": 45, "ha": "right"} if max(map(len, classes)) > 2 else {}
+        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if max(map(len, classes)) > 2 else {}
         axes.set_xticks(range(len(classes)), classes, parse_math=False, **slant)
         axes.set_yticks(range(len(classes)), classes, parse_math=False)
         for row, column in np.argwhere(confusion):

@@ -1,16 +1,19 @@
-"""Pictures made of tiles, drawn with Pillow alone: filter grids and contact sheets."""
+"""Tiles, and the sheets that are made of them. Drawn with Pillow alone."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
-from cnnpipe.core.regions import Array
+from cnnpipe.core.regions import Array, spans
+from cnnpipe.plots import pages
 
-_GAP = 3
-_CAPTION_HEIGHT = 16
+GAP = 3
+_LEAST_CAPTION_WIDTH = 96
 _TRACE_SIZE = 96, 40
+_TRACE_COLOURS = "#1f4e9c", "#c2410c", "#15803d"
 
 
 def stretched(values: Array, low: float | None = None, high: float | None = None) -> Array:
@@ -19,54 +22,51 @@ def stretched(values: Array, low: float | None = None, high: float | None = None
     return np.clip((values.astype(np.float64) - low) / ((high - low) or 1), 0, 1)
 
 
+def is_signal(shape: Sequence[int]) -> bool:
+    """Whether values of this (row, column, channel) are drawn as a trace."""
+    return shape[0] == 1 and shape[1] > 1
+
+
 def tile(values: Array, side: int) -> Image.Image:
-    """Values (row, column, channel) in 0..1, about `side` pixels long. One row is drawn as a trace."""
-    if len(values) == 1 and values.shape[1] > 1:
+    """Values (row, column, channel) in 0..1, about `side` pixels long. Two channels are magenta and green."""
+    if is_signal(values.shape):
         return _trace(values[0], (max(side, _TRACE_SIZE[0]), max(side // 3, _TRACE_SIZE[1])))
-    colours = values if values.shape[2] == 3 else values[..., :3] if values.shape[2] > 3 else values[..., [0] * 3]
+    colours = values[..., np.arange(3) % values.shape[2]]
     picture = Image.fromarray(np.rint(255 * colours).astype(np.uint8))
-    longest = max(picture.size)
-    zoom = side // longest or side / longest
+    zoom = side / max(picture.size)
+    is_blocky = zoom >= 2  # Then each value is a square of whole pixels.
+    zoom = math.floor(zoom) if is_blocky else zoom
     size = max(1, round(picture.width * zoom)), max(1, round(picture.height * zoom))
-    return picture.resize(size, Image.Resampling.NEAREST if zoom >= 1 else Image.Resampling.BOX)
+    return picture.resize(size, Image.Resampling.NEAREST if is_blocky else Image.Resampling.LANCZOS)
+
+
+def blank_tile(words: str, size: tuple[int, int]) -> Image.Image:
+    picture = Image.new("RGB", size, "#f0f0f0")
+    ImageDraw.Draw(picture).text((size[0] / 2, size[1] / 2), words, pages.FAINT_INK, pages.font(13), "mm")
+    return picture
 
 
 def _trace(values: Array, size: tuple[int, int]) -> Image.Image:
     picture = Image.new("RGB", size, "#f0f0f0")
     across = np.linspace(0, size[0] - 1, len(values))
-    for channel, colour in zip(values.T, ("#1f4e9c", "#c2410c", "#15803d"), strict=False):
-        ImageDraw.Draw(picture).line(np.column_stack([across, (1 - channel) * (size[1] - 1)]).ravel().tolist(), colour)
+    for channel, colour in zip(values.T, _TRACE_COLOURS, strict=False):
+        points = np.column_stack([across, (1 - channel) * (size[1] - 1)])
+        ImageDraw.Draw(picture).line(points.ravel().tolist(), colour)
     return picture
 
 
-def sheet(tiles: Sequence[Image.Image], captions: Sequence[str] = (), n_across: int | None = None) -> Image.Image:
-    width, height = tiles[0].width + _GAP, tiles[0].height + _GAP + _CAPTION_HEIGHT * bool(captions)
-    n_across = min(len(tiles), n_across or math.ceil(math.sqrt(len(tiles) * height / width)))
-    picture = Image.new("RGB", (n_across * width + _GAP, math.ceil(len(tiles) / n_across) * height + _GAP), "white")
-    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(12)
-    for index, part in enumerate(tiles):
-        left, top = _GAP + index % n_across * width, _GAP + index // n_across * height
-        picture.paste(part, (left, top))
-        if captions:
-            caption = " ".join(captions[index].split())[:60]
-            while len(caption) > 3 and draw.textlength(caption, font) > part.width:
-                caption = caption[:-3] + ".."
-            draw.text((left, top + part.height + 1), caption, "black", font)
-    return picture
+def captioned(picture: Image.Image, *lines: str, detail: str = "") -> Image.Image:
+    """Captions are wrapped, and never cut."""
+    width = max(picture.width, _LEAST_CAPTION_WIDTH)
+    captions = [pages.text(line, width, 12) for line in lines]
+    details = [pages.text(detail, width, 11, pages.FAINT_INK)] if detail else []
+    return pages.stacked(picture, pages.stacked(*captions, *details), gap=2)
 
 
-def beside(left: Image.Image, right: Image.Image) -> Image.Image:
-    picture = Image.new("RGB", (left.width + 4 * _GAP + right.width, max(left.height, right.height)), "white")
-    picture.paste(left)
-    picture.paste(right, (left.width + 4 * _GAP, 0))
-    return picture
-
-
-def filter_grid(filters: Array) -> Image.Image:
-    """Each filter at its own contrast, with zero as mid-grey. Beyond three channels, its strongest is shown."""
-    tiles = []
-    for weights in filters:
-        shown = weights if weights.shape[2] == 3 else weights[..., [np.square(weights).sum(axis=(0, 1)).argmax()]]
-        limit = float(np.abs(shown).max()) or 1.0
-        tiles.append(tile(stretched(shown, -limit, limit), 40))
-    return sheet(tiles)
+def sheet(tiles: Sequence[Image.Image], n_across: int | None = None, gap: int = GAP) -> Image.Image:
+    """In rows. By default the sheet is about square."""
+    width = max(part.width for part in tiles)
+    n_across = n_across or math.ceil(math.sqrt(len(tiles) * (tiles[0].height + gap) / (width + gap)))
+    heights = [max(part.height for part in tiles[row]) for row in spans(len(tiles), n_across)]
+    grid = itertools.product(pages.starts(heights, gap), pages.starts([width] * n_across, gap))
+    return pages.arranged(tiles, [(left, top) for top, left in grid][: len(tiles)])

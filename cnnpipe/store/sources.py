@@ -21,7 +21,7 @@ def record_sources(output: Path, files: Iterable[Path], inputs: Iterable[Artifac
         found["working_folders"].append(Path.cwd())
     for artifact in inputs:
         for key, paths in found.items():
-            paths += _recorded(artifact, key)
+            paths += recorded(artifact, key)
     home = output.resolve().parent
     return {key: sorted({os.path.relpath(path, home) for path in paths}) for key, paths in found.items()}
 
@@ -36,7 +36,8 @@ def require_no_source(output: Path, inputs: Iterable[Path]) -> None:
             raise CnnpipeError(f"{output} is a source of {holder}, and would be lost; name another output with -o")
 
 
-def _recorded(artifact: Artifact, key: str) -> list[Path]:
+def recorded(artifact: Artifact, key: str) -> list[Path]:
+    """Its "files" or its "working_folders"."""
     home = artifact.path.resolve().parent
     return [(home / path).resolve() for path in artifact.attributes.get("sources", _UNRECORDED)[key]]
 
@@ -51,8 +52,8 @@ def _sources_upstream(paths: Iterable[Path]) -> Iterator[tuple[Path, list[Path]]
         with contextlib.suppress(CnnpipeError):  # No artifact, or a damaged one that this command may not need.
             artifact = Artifact(path)
             waiting += map(artifact.input_path, artifact.attributes["inputs"])
-            yield path, _recorded(artifact, "files")
+            yield path, recorded(artifact, "files")
             new_ids = set(artifact["id"]) - seen_ids if "id" in artifact else set()
             seen_ids |= new_ids
-            for folder in _recorded(artifact, "working_folders"):
+            for folder in recorded(artifact, "working_folders"):
                 yield path, [folder / name for name in new_ids]

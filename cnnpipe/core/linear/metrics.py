@@ -40,16 +40,20 @@ def beats_baseline(accuracy: float, baseline: float, n_trials: int) -> bool:
     return accuracy == 1 or accuracy > baseline + luck
 
 
+def accuracy_of(labels: Array, predictions: Array) -> float:
+    return float(np.mean(predictions == labels))
+
+
+def _share(part: int, total: int) -> float | None:
+    return float(part / total) if total else None
+
+
 def classification_report(labels: Array, predictions: Array, classes: list[str], n_groups: int) -> dict[str, Any]:
     """The confusion matrix has a row for each true class. The interval counts groups, not their images."""
     confusion = np.zeros((len(classes), len(classes)), np.int64)
     np.add.at(confusion, (class_numbers(labels, classes), class_numbers(predictions, classes)), 1)
     hits, actual, predicted = np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
-    accuracy = float(hits.sum() / len(labels))
-
-    def share(part: int, total: int) -> float | None:
-        return float(part / total) if total else None
-
+    accuracy = accuracy_of(labels, predictions)
     return {
         "accuracy": accuracy,
         "accuracy_interval": wilson_interval(accuracy, n_groups),
@@ -61,9 +65,9 @@ def classification_report(labels: Array, predictions: Array, classes: list[str],
         "per_class": {
             name: {
                 "images": int(actual[i]),
-                "recall": share(hits[i], actual[i]),
-                "precision": share(hits[i], predicted[i]),
-                "f1": share(2 * hits[i], actual[i] + predicted[i]),
+                "recall": _share(hits[i], actual[i]),
+                "precision": _share(hits[i], predicted[i]),
+                "f1": _share(2 * hits[i], actual[i] + predicted[i]),
             }
             for i, name in enumerate(classes)
         },
@@ -75,13 +79,20 @@ def with_overlaps(report: dict[str, Any]) -> dict[str, Any]:
     confusion = np.array(report["confusion"])
     hits = np.diag(confusion)
     unions = confusion.sum(axis=0) + confusion.sum(axis=1) - hits
-    overlaps = [float(hit / union) if union else None for hit, union in zip(hits, unions, strict=True)]
-    rows = zip(report["per_class"].items(), overlaps, strict=True)
-    per_class = {name: figures | {"iou": overlap} for (name, figures), overlap in rows}
-    return report | {"mean_iou": float(np.mean(hits[unions > 0] / unions[unions > 0])), "per_class": per_class}
+    per_class = {
+        name: report["per_class"][name] | {"iou": _share(hit, union)}
+        for name, hit, union in zip(report["classes"], hits, unions, strict=True)
+    }
+    mean_iou = float(np.mean(hits[unions > 0] / unions[unions > 0]))
+    return report | {"mean_iou": mean_iou, "per_class": per_class}
+
+
+def r_squared(targets: Array, predictions: Array) -> float | None:
+    """None if the targets are all the same."""
+    mean_square = float(np.mean(np.square(predictions - targets)))
+    return 1 - mean_square / float(targets.var()) if np.ptp(targets) else None
 
 
 def regression_report(targets: Array, predictions: Array) -> dict[str, Any]:
-    mean_square = float(np.mean(np.square(predictions - targets)))
-    r2 = 1 - mean_square / float(targets.var()) if np.ptp(targets) else None
-    return {"r2": r2, "rmse": math.sqrt(mean_square), "images": len(targets)}
+    rmse = math.sqrt(np.mean(np.square(predictions - targets)))
+    return {"r2": r_squared(targets, predictions), "rmse": rmse, "images": len(targets)}

@@ -11,7 +11,7 @@ from cnnpipe.core.steps.pooling import Pooling
 from cnnpipe.core.steps.step import Step, raised
 
 _PERCENTILES = np.array([1, 10, 50, 90, 99])
-_N_STATISTICS = 2 + len(_PERCENTILES)
+N_STATISTICS = 2 + len(_PERCENTILES)
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Statistics(Step):
         return Pooling("mean", self.size, self.stride, self.grid, self.power)
 
     def output_shape(self, input_shape: Shape) -> Shape:
-        return *self._pooling.output_shape(input_shape)[:2], _N_STATISTICS * input_shape[2]
+        return *self._pooling.output_shape(input_shape)[:2], N_STATISTICS * input_shape[2]
 
     def source_region(self, region: Region, input_shape: Shape) -> Region:
         return *self._pooling.source_region(region, input_shape)[:3], slice(0, input_shape[2])
