@@ -177,7 +177,9 @@ def test_a_contact_sheet_is_a_seeded_sample_of_each_class():
 
 
 def test_one_large_image_is_drawn_large():
-    pixels, _ = shown(load_array(np.full((1, 1300, 2600, 3), RED, np.uint8)))
+    save_picture("slides/a.png", np.full((1300, 2600, 3), RED, np.uint8))
+    pixels, lines = shown(cnnpipe.load_images("slides/a.png"))
+    assert lines == ["1 image of 1300x2600x3", "a.png"]
     assert area(pixels, RED) == 1280 * 640
 
 

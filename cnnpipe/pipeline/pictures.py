@@ -20,7 +20,7 @@ from cnnpipe.plots.bands import Bands, exposed
 from cnnpipe.store.features import FeaturesArtifact
 from cnnpipe.store.maps import MapsArtifact
 
-_MOST_ACROSS, _SHEET_WIDTH, _LEAST_SIDE = 10, 1280, 128
+_MOST_ACROSS, _SHEET_WIDTH, _LEAST_SIDE, _MOST_ZOOM = 10, 1280, 128, 5
 _MOST_ROWS, _MOST_CELL_CHANNELS = 12, 312
 _LARGE_MAP_SIDE = 256
 _MOST_REFERENCE_IMAGES, _REFERENCE_VALUES = 32, 2**24
@@ -79,10 +79,13 @@ def _sample(labels: Array, n_each: int, most_classes: int, seed: int) -> list[in
     return indices
 
 
-def _captions(maps: MapsArtifact, indices: Sequence[int]) -> list[str]:
-    targets = maps["target"][list(indices)] if "target" in maps else np.full(len(indices), np.nan)
-    numbers = ["no label" if math.isnan(target) else f"{target:.4g}" for target in targets]
-    return [label or number for label, number in zip(maps["label"][list(indices)], numbers, strict=True)]
+def _captions(maps: MapsArtifact, indices: list[int]) -> list[str]:
+    """Each image's class, or else its target, or else its file's name."""
+    targets = maps["target"][indices] if "target" in maps else np.full(len(indices), np.nan)
+    captions = []
+    for label, target, name in zip(maps["label"][indices], targets, maps["id"][indices], strict=True):
+        captions.append(label or (name.rpartition("/")[2] if math.isnan(target) else f"{target:.4g}"))
+    return captions
 
 
 def draw_images(images: MapsArtifact, asked: Sequence[int], seed: int) -> Image.Image:
@@ -91,7 +94,7 @@ def draw_images(images: MapsArtifact, asked: Sequence[int], seed: int) -> Image.
     n_each = _MOST_ACROSS * max(1, 6 // n_classes) if n_classes <= _MOST_ROWS else max(1, most_images // n_classes)
     indices = _sample(images["label"], n_each, most_images, seed)
     n_across = _MOST_ACROSS if len(indices) >= 2 * _MOST_ACROSS else math.ceil(math.sqrt(len(indices)))
-    side = min(_SHEET_WIDTH // n_across, max(_LEAST_SIDE, 2 * max(images.image_shape[:2])))
+    side = min(_SHEET_WIDTH // n_across, max(_LEAST_SIDE, _MOST_ZOOM * max(images.image_shape[:2])))
     tiles, note = stored_tiles(images, indices, asked, side)
     captioned = [sheets.captioned(*pair) for pair in zip(tiles, _captions(images, indices), strict=True)]
     title = f"{len(images):,} image{'s' * (len(images) > 1)} of {describe(images.image_shape)}"
