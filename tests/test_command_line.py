@@ -20,7 +20,7 @@ WORKFLOW = (
 MAY_IMPORT = {
     "cli": {"running", "core"},
     "commands": {"pipeline", "formats", "plots", "store", "running", "core"},
-    "pipeline": {"formats", "store", "running", "core"},
+    "pipeline": {"formats", "plots", "store", "running", "core"},
     "formats": {"core"},
     "plots": {"core"},
     "store": {"running", "core"},
