@@ -135,4 +135,11 @@ def test_imports_point_one_way(package):
         "__version__",
         *MAY_IMPORT[package],
     }
-    assert not {name.split(".")[0] for name in imported} & {"torch", "onnxruntime", "sklearn", "pickle"}
+    assert not {name.split(".")[0] for name in imported} & {"torch", "sklearn", "pickle"}
+
+
+def test_only_networks_run_on_onnx_runtime():
+    importers = [
+        path for path in (ROOT / "cnnpipe").rglob("*.py") if re.search(r"(import|from) onnxruntime", path.read_text())
+    ]
+    assert importers == [ROOT / "cnnpipe/core/networks/graph.py"]

@@ -29,7 +29,7 @@ from cnnpipe.pipeline.stacks import read_stack
 from cnnpipe.pipeline.workshop import Workshop
 from cnnpipe.running.limits import memory_budget, require_memory
 from cnnpipe.running.progress import log
-from cnnpipe.running.threads import limited_threads
+from cnnpipe.running.threads import limited_threads, thread_count
 from cnnpipe.store import destination
 from cnnpipe.store.models import ModelArtifact
 
@@ -44,6 +44,7 @@ _STAGES: dict[str, Callable[..., Any]] = {
 }
 _LEAST_BYTES = 800 * 2**20  # The search and the learning, which do not grow with the number of images.
 _WEIGHT_COPIES = 4  # Of a network, while its layers are picked and it is made ready to run.
+_THREAD_BYTES = 80 * 2**20  # What each further thread adds to those.
 _RESIDENT_BYTES = 250 * 2**20  # What earlier stages leave in the process: libraries and compiled kernels.
 _SOURCES = ("source", "train", "test", "unlabeled", "labels", "masks")
 
@@ -120,7 +121,9 @@ def fit(
     given_stack = None if stack is None else read_stack(Path(stack))
     pretrained = PretrainedNetwork(network) if network else None
     weight_bytes = pretrained.n_bytes if pretrained else 0
-    require_memory(_LEAST_BYTES + _WEIGHT_COPIES * weight_bytes, allowed := memory_budget(memory))
+    least, allowed = _LEAST_BYTES + _WEIGHT_COPIES * weight_bytes, memory_budget(memory)
+    require_memory(least, allowed)
+    threads = min(thread_count(threads), 2 + (allowed - least) // _THREAD_BYTES)
     arguments = _defaults() | {"seed": seed} | loading
     listing = list_scenes(arguments, folder / IMAGES) or list_entries(arguments)
     destination.require_apart(model, listing.files)

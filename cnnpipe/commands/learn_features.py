@@ -6,7 +6,7 @@ import numpy as np
 
 from cnnpipe.core.learning.methods import count_samples, learn, learning_bytes
 from cnnpipe.core.maps import Maps
-from cnnpipe.core.regions import Array
+from cnnpipe.core.regions import Array, ceil_div
 from cnnpipe.core.settings import LearningSettings, Method, PixelSettings
 from cnnpipe.core.values import PathLike, SizeLike
 from cnnpipe.errors import CnnpipeError, UsageError, about
@@ -20,6 +20,8 @@ from cnnpipe.store.draft import Draft
 from cnnpipe.store.features import publish_features
 from cnnpipe.store.maps import MapsArtifact
 from cnnpipe.store.scenes import ScenesArtifact
+
+_PATCHES_A_DEFERRED_IMAGE, _FEWEST_DEFERRED_IMAGES = 16, 2000
 
 
 @public
@@ -135,10 +137,21 @@ def _patch_source(
     if (n_bytes := learning_bytes(n_samples, n_channels, settings)) > available_memory():
         raise CnnpipeError(f"this would take {format_bytes(n_bytes)} of memory; use fewer --samples or a lower --count")
     if not are_scenes:
+        maps, images = _worth_computing(source, images, settings) if source.is_deferred else (source.data, images)
         log.info(f"Learning {settings.count:,} features from {n_samples:,} patches of {len(images):,} images.")
-        return source.data, images
+        return maps, images
     scenes, factor = StoredScenes(ScenesArtifact(source.path)), PixelSettings(scale).scale or 1
     with quiet_decoders():
         patches = scenes.sample_patches(settings.patch, factor, n_samples, settings.seed)
     log.info(f"Learning {settings.count:,} features from {patches.shape[0]:,} patches at scale {factor}.")
     return patches, np.arange(patches.shape[0])
+
+
+def _worth_computing(source: MapsArtifact, images: Array, settings: LearningSettings) -> tuple[Maps, Array]:
+    """Deferred maps are computed as they are read, so from very many images a sample gives the patches."""
+    patches_an_image = min(_PATCHES_A_DEFERRED_IMAGE, count_samples(source.image_shape, 1, settings))
+    n_wanted = max(_FEWEST_DEFERRED_IMAGES, ceil_div(settings.samples, patches_an_image))
+    if len(images) <= n_wanted:
+        return source.data, images
+    one_at_a_time = dataclasses.replace(source.data, chunks=(1, *source.chunking.chunks[1:]))
+    return one_at_a_time, np.sort(np.random.default_rng(settings.seed).choice(images, n_wanted, replace=False))

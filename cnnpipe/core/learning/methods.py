@@ -62,7 +62,7 @@ def learn(
 ) -> tuple[Features, float | None]:
     """Features from patches of some of the images, and an autoencoder's objective. `count_steps` may show progress."""
     rng, n_samples = np.random.default_rng(settings.seed), count_samples(maps.shape[1:], len(images), settings)
-    patches = sample_patches(maps, images, settings.patch, n_samples, rng)
+    patches = sample_patches(maps, images, settings.patch, n_samples, rng, parallel_map)
     sample, steps = (
         _Sample(patches, maps.scale, (*settings.patch, maps.shape[3])),
         count_steps(settings.iterations or 0),

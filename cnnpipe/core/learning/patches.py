@@ -1,6 +1,5 @@
 """Sampling patches, and bringing them to a common scale and then to whiteness."""
 
-import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -20,7 +19,9 @@ PHOTOGRAPH_SPREAD = 0.25
 _BLOCK_VALUES = 2**17
 
 
-def sample_patches(maps: Maps, images: Array, patch: Size, n_samples: int, rng: np.random.Generator) -> Array:
+def sample_patches(
+    maps: Maps, images: Array, patch: Size, n_samples: int, rng: np.random.Generator, parallel_map: ParallelMap = map
+) -> Array:
     """Distinct patches of some images, in random order, as stored. Each chunk is read about once."""
     _, n_rows, n_columns, n_channels = maps.shape
     places = len(images), n_rows - patch[0] + 1, n_columns - patch[1] + 1
@@ -29,17 +30,16 @@ def sample_patches(maps: Maps, images: Array, patch: Size, n_samples: int, rng: 
     corners = np.column_stack([images[drawn[0]], *drawn[1:]])
     chunks = corners // (maps.chunks or maps.shape)[:3]
     order = np.lexsort(chunks.T[::-1])
-    bounds = [0, *np.flatnonzero(np.diff(chunks[order], axis=0).any(axis=1)) + 1, len(order)]
+    starts = np.flatnonzero(np.diff(chunks[order], axis=0).any(axis=1)) + 1
 
-    patches = np.empty(0)
-    for start, stop in itertools.pairwise(bounds):
-        members = order[start:stop]
+    def cut(members: Array) -> Array:
         low, high = corners[members].min(axis=0), corners[members].max(axis=0) + np.array([1, *patch])
         values = maps.read((*map(slice, low.tolist(), high.tolist()), slice(0, n_channels)))
         views = sliding_window_view(values, (*patch, n_channels), axis=(1, 2, 3))
-        if start == 0:
-            patches = np.empty((len(corners), patch[0] * patch[1] * n_channels), values.dtype)
-        patches[members] = views[*(corners[members] - low).T, 0].reshape(len(members), -1)
+        return np.asarray(views[*(corners[members] - low).T, 0].reshape(len(members), -1))
+
+    by_chunk = np.concatenate(list(parallel_map(cut, np.split(order, starts))))
+    patches: Array = by_chunk[np.argsort(order)]
     return patches
 
 

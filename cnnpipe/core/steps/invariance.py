@@ -36,9 +36,10 @@ class View(NamedTuple):
             rows, columns = (region[2], region[1]) if self.transposed else region[1:3]
             rows = reversed_span(rows, maps.shape[1]) if self.upside_down else rows
             columns = reversed_span(columns, maps.shape[2]) if self.mirrored else columns
-            values = maps.read((region[0], rows, columns, region[3]))
-            values = values[:, :: -1 if self.upside_down else 1, :: -1 if self.mirrored else 1]
-            return values.swapaxes(1, 2) if self.transposed else values
+            values = np.ascontiguousarray(maps.read((region[0], rows, columns, region[3])))
+            pixels = values.view(f"V{values.shape[3] * values.itemsize}")  # Whole pixels move several times as fast.
+            pixels = pixels[:, :: -1 if self.upside_down else 1, :: -1 if self.mirrored else 1]
+            return (pixels.swapaxes(1, 2) if self.transposed else pixels).copy().view(values.dtype)
 
         if self == View():
             return maps

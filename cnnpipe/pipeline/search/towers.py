@@ -93,10 +93,13 @@ class _Builder:
         for name, (side, settings) in _SHALLOW.items():
             if side > 1 or shape[2] > 1:  # One band has no colours.
                 count = max(_LEAST_WIDTH, min(width // 4, 64 if side == 1 else 256))
-                self._add_output(name, 1, IMAGES, side, settings | {"count": count}, shrink // 2)
+                self._add_output(
+                    name, 1, IMAGES, side, settings | {"count": count}, shrink if is_sparse else shrink // 2
+                )
         for name, (side, settings) in _TOWERS.items():
             if self._add_narrow(f"{name}-maps2", IMAGES, side, settings, shrink, shrink // 2 if is_sparse else 1):
-                self._add_output(f"{name}2", 2, f"{name}-maps2", 2, _WIDE | {"count": width}, 2 if is_sparse else 1)
+                if not (is_sparse and name == "shape"):  # It adds least for its time.
+                    self._add_output(f"{name}2", 2, f"{name}-maps2", 2, _WIDE | {"count": width}, 1 + is_sparse)
                 if self._add_narrow(f"{name}-maps3", f"{name}-maps2", 3, _MIDDLE, 2):
                     self._add_output(f"{name}3", 3, f"{name}-maps3", 2, _WIDE | {"count": width})
 
@@ -127,11 +130,11 @@ class _Builder:
         return True
 
     def _add_output(self, name: str, depth: int, maps: str, side: int, settings: Table, stride: int = 1) -> None:
-        table, (rows, columns, n_channels) = self._add_bank(name, maps, side, settings, stride)
         cells = min(self._choice.grid, _FINEST_GRIDS[depth])
+        is_orderless = side == cells == 1  # Where one cell gathers every single pixel, all views give the same.
+        table, (rows, columns, n_channels) = self._add_bank(name, maps, side, settings, 1 if is_orderless else stride)
         grid = min(cells, rows), min(cells, columns)
-        # Where one cell gathers single pixels, every view gives the same.
-        symmetry = "none" if (side, cells, stride) == (1, 1, 1) else self._choice.symmetry
+        symmetry = "none" if is_orderless else self._choice.symmetry
         self.stack[name] = table | {"grid": _size(grid), "op": self._choice.op, "power": 0.5, "symmetry": symmetry}
         self.outputs[name] = depth
         self.n_columns += math.prod(grid) * n_channels * len(self._choice.op.split(","))

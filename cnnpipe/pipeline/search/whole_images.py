@@ -26,7 +26,7 @@ Candidate = TypeVar("Candidate")
 
 _LARGEST_SIDE, _HALVED_FROM = 128, 96
 _IMAGES_MEASURED = 25
-_MOST_PROBED_IMAGES, _MOST_PROBED_VALUES = 800, 2**25
+_MOST_PROBED_IMAGES, _MOST_PROBED_VALUES = 640, 24_000_000
 MOST_JUDGED_IMAGES = 1000
 _LEAD = 0.01  # The share by which a later candidate must lower the loss: less is mostly noise.
 
