@@ -154,9 +154,10 @@ class _NetworkLayer(Layer):
 
     @property
     def values_an_image(self) -> float:
-        values = self._n_passes * self._n_pixels * self._graph.pixel_bytes / 2
+        """Scaled so that a block takes a few tenths of a second, and threads finish together."""
+        n_bytes = self._n_passes * self._n_pixels * self._graph.pixel_bytes
         # Half a block at most, or each part of an image would run the network on all of it.
-        return values if self._network.slides else min(values, BLOCK_VALUES / 2)
+        return n_bytes / 2 if self._network.slides else min(2 * n_bytes, BLOCK_VALUES / 2)
 
     @property
     def plain_products(self) -> float:
