@@ -6,7 +6,7 @@ import logging
 import sys
 import tempfile
 
-from benchmarks import everyday, learning, mapping, networks
+from benchmarks import everyday, learning, mapping, networks, scenes
 from benchmarks.measuring import ROOT, print_header
 
 GROUPS = {
@@ -27,6 +27,8 @@ GROUPS = {
         networks.network_extract,
         networks.network_fit,
         networks.network_stl10,
+        scenes.scribbles,
+        scenes.huge_scene,
         everyday.replay,
         everyday.jpegs,
         everyday.start_up,

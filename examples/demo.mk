@@ -1,4 +1,4 @@
-# Every stage on 5,000 handwritten digits. `make demo` runs this.
+# Every stage on 5,000 handwritten digits, and then a map of a made-up scene. `make demo` runs this.
 
 WORK ?= work/demo
 HERE := $(dir $(lastword $(MAKEFILE_LIST)))
@@ -18,3 +18,7 @@ demo:
 	$(RUN) predict digits.npz -o predictions.csv
 	@for name in images features convolved pooled model evaluation; do \
 	    $(RUN) show $$name.zarr -o $$name.png || exit; done
+	python $(HERE)draw_scene.py $(WORK)
+	$(RUN) fit scene.png --masks strokes.png --ignore 0 -o scene-model.zarr
+	$(RUN) segment scene.png --model scene-model.zarr -o map.tif
+	$(RUN) show map.tif -o map.png

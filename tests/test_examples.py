@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.io
+from PIL import Image
 
 import cnnpipe
 from tests.helpers import ROOT, chunk_files, column, noise, run, save_class_folders, save_picture, shell, stripes
@@ -29,7 +30,9 @@ def code_blocks(page, language):
 def test_the_demo():
     accuracy = re.search(r"Accuracy +([\d.]+)%", shell("make", "-f", EXAMPLES / "demo.mk").stdout)[1]
     assert float(accuracy) > 96
-    assert len(list(Path("work/demo").glob("*.png"))) == 6
+    assert len(list(Path("work/demo").glob("*.png"))) == 10
+    truth, found = (np.array(Image.open(f"work/demo/{name}")) for name in ("truth.png", "map.tif"))
+    assert np.mean(found[truth > 0] == truth[truth > 0]) > 0.85
 
 
 def test_the_exercise_makefile_survives_a_kill_and_then_does_nothing():
@@ -104,3 +107,10 @@ def test_the_tutorial_and_the_python_pages():
     assert Path("predictions.csv").read_text().splitlines()[1].startswith("new/leaf.jpg,birch,")
     assert "birch" in shell(sys.executable, "-c", code_blocks("format.md", "python")).stdout
     assert "new/leaf.jpg birch" in shell(sys.executable, "-c", code_blocks("python.md", "python")).stdout
+
+
+def test_the_page_on_scenes():
+    shell(sys.executable, EXAMPLES / "draw_scene.py", ".")
+    printed = shell("bash", "-eo", "pipefail", "-c", code_blocks("scenes.md", "sh")).stdout
+    assert float(re.search(r"Mean IoU +([\d.]+)%", printed)[1]) > 75
+    assert shell(sys.executable, "-c", code_blocks("scenes.md", "python")).stdout == "(480, 640) [1 2 3 4]\n"

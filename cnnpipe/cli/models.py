@@ -37,13 +37,14 @@ def fit(**arguments: Any) -> None:
 @command("--decay 1e-4 --no-standardize --no-intercept")
 @options.input_argument("maps", nargs=-1)
 @click.option("--decay", type=_DECAY, default="auto", help="The weight decay λ; auto cross-validates.")
+@click.option("--max-decay", type=options.POSITIVE, help="The strongest decay that auto may choose.")
 @click.option("--standardize/--no-standardize", default=True, help="Scale each input to unit variance.")
 @click.option("--intercept/--no-intercept", default=True, help="Fit an unpenalized intercept.")
 @click.option("--max-iter", type=COUNT, default=500, help="The most iterations of a fit.")
 @choice("--loss", "softmax ridge", "What to minimize.", default=None, show_default="softmax; ridge for targets")
 @_balance
 @click.option("--calibrate", is_flag=True, help="Let a ridge classifier give probabilities.")
-@click.option("--match-unlabeled", is_flag=True, help="Lean towards the classes' shares among the unlabeled rows.")
+@click.option("--self-train", is_flag=True, help="Learn from the unlabeled rows too, as the model labels them.")
 @options.labels
 @options.seed
 @options.output("model.zarr")

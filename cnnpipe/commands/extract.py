@@ -97,13 +97,15 @@ def extract(
     """
     arguments = locals()
     convolution, pooling = ConvolutionSettings.of(arguments), PoolingSettings.of(arguments)
-    pixels = PixelSettings.of(arguments)
     if peek(Path(maps)).get("kind") == "scenes":
-        if (convolution, replace(pooling, symmetry="none"), defer) != (ConvolutionSettings(), PoolingSettings(), False):
-            raise UsageError(f"{maps} holds scenes, which take `scale`, `smooth` and `symmetry` only; drop the others")
+        others = replace(convolution, stride=(1, 1)), replace(pooling, symmetry="none"), defer
+        if others != (ConvolutionSettings(), PoolingSettings(), False):
+            raise UsageError(
+                f"{maps} holds scenes, which take `scale`, `stride`, `smooth` and `symmetry` only; drop the others"
+            )
         from cnnpipe.pipeline.pixels_job import make_pixel_rows  # Reading scenes takes imports that maps do not need.
 
-        return make_pixel_rows(maps, features, pixels, output, Resources.of(arguments))
+        return make_pixel_rows(maps, features, PixelSettings.of(arguments), output, Resources.of(arguments))
     if scale is not None or smooth != 1:
         raise UsageError("`scale` and `smooth` are for scenes; for whole images, use `pool_size` or `grid`")
     return make_maps(maps, features, convolution, pooling, output, Resources.of(arguments), defer)

@@ -51,7 +51,7 @@ def info(artifact: PathLike) -> dict[str, Any]:
     described |= {key: value for key, value in opened.attributes.items() if key not in _INTERNAL}
     if opened.kind in ("maps", "scenes"):
         described |= _describe_maps(MapsArtifact(path))
-    elif "step" in opened.attributes:
+    elif opened.kind == "features" and "step" in opened.attributes:
         described["recipe"] = [FeaturesArtifact(path).step.describe()]
     elif opened.kind == "model":
         described["recipes"] = [recipe.describe() for recipe in ModelArtifact(path).recipes]

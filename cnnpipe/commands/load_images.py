@@ -80,7 +80,7 @@ def load_images(
     pixels : int, optional
         The most labelled pixels to keep for training (20,000). Three times as many are kept for testing.
     unlabeled_pixels : int, optional
-        Keep this many random pixels too, from which `train` can learn the classes' shares.
+        Keep this many random pixels too, for `train` with `self_train`.
     include, exclude : str or sequence, optional
         Keep only the images whose paths match one of these globs, or leave those out.
     label_from, group_from : str, optional

@@ -3,7 +3,7 @@ import functools
 import importlib
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ from cnnpipe.core.linear.model import LinearModel, Loss
 from cnnpipe.core.linear.plans import Plan, plan_fit
 from cnnpipe.core.linear.problem import Problem, Training, pose
 from cnnpipe.core.linear.search import Trial
-from cnnpipe.core.linear.shares import leaning, predicted_shares
+from cnnpipe.core.linear.self_training import self_trained
 from cnnpipe.core.linear.training import Fit, fit_linear
 from cnnpipe.core.regions import Array
 from cnnpipe.core.values import PathLike, as_paths
@@ -37,13 +37,14 @@ def train(
     maps: PathLike | Sequence[PathLike] = "pooled.zarr",
     *,
     decay: float | Literal["auto"] = "auto",
+    max_decay: float | None = None,
     standardize: bool = True,
     intercept: bool = True,
     max_iter: int = 500,
     loss: Loss | None = None,
     balance: bool = False,
     calibrate: bool = False,
-    match_unlabeled: bool = False,
+    self_train: bool = False,
     labels: PathLike | None = None,
     seed: int = 0,
     output: PathLike = "model.zarr",
@@ -58,6 +59,8 @@ def train(
         The maps to train on. Several maps of the same images are joined side by side.
     decay : float or "auto"
         The weight decay. "auto" chooses it by cross-validation on the training split.
+    max_decay : float, optional
+        The strongest decay that "auto" may choose.
     standardize : bool
         Scale each input to unit variance.
     intercept : bool
@@ -70,8 +73,8 @@ def train(
         Give each class the same total weight.
     calibrate : bool
         Fit a temperature to a ridge classifier's held-out scores, so that it gives probabilities as softmax does.
-    match_unlabeled : bool
-        Move a softmax model's intercepts towards the classes' shares among the unlabeled rows, as it predicts them.
+    self_train : bool
+        Learn the classes' shares and variety from the unlabeled rows too, as the model itself labels them.
     labels : path, optional
         A label table that overrides the stored labels.
     seed : int
@@ -94,7 +97,7 @@ def train(
     PosixPath('model.zarr')
     """
     fixed_decay = None if decay == "auto" else decay
-    settings = Training(fixed_decay, standardize, intercept, max_iter, loss, balance, calibrate, seed)
+    settings = Training(fixed_decay, standardize, intercept, max_iter, loss, balance, calibrate, seed, max_decay)
     data = StoredRows(as_paths(maps), labels)
     draft = Draft(output, "train", data.by_role, [Path(labels)] if labels else [])
     chosen = (data.columns["split"] == "train") & data.is_labelled
@@ -104,11 +107,11 @@ def train(
         groups = groups_with_copies(data.columns, chosen) if is_validated else data.columns["group"][chosen]
         problem = pose(truth, groups, settings)
     unlabeled = data.columns["split"] == "unlabeled"
-    if match_unlabeled and not (problem.loss == "softmax" and intercept and unlabeled.any()):
+    if self_train and not (problem.loss == "softmax" and balance and intercept and unlabeled.any()):
         raise CnnpipeError(
-            "--match-unlabeled needs softmax, an intercept, and rows loaded by --unlabeled or --unlabeled-pixels"
+            "--self-train needs softmax, --balance, an intercept, and rows loaded by --unlabeled or --unlabeled-pixels"
         )
-    plan = _plan(data, problem, memory_budget(memory))
+    plan = _plan(data, problem, allowed := memory_budget(memory))
 
     with limited_threads(threads), draft:
         read, report = functools.partial(data.rows, chosen), functools.partial(_log_trial, problem)
@@ -116,8 +119,8 @@ def train(
             fit = fit_linear(read, data.width, problem, plan, report)
         _log_outcome(problem, fit)
         used = dataclasses.replace(settings, loss=problem.loss, decay=fit.decay)
-        parameters = dataclasses.asdict(used) | _label_table(labels, draft) | {"match_unlabeled": bool(match_unlabeled)}
-        model = _matched(fit.model, problem, data.rows(unlabeled)) if match_unlabeled else fit.model
+        parameters = dataclasses.asdict(used) | _label_table(labels, draft) | {"self_train": bool(self_train)}
+        model = _self_trained(fit, data, chosen, unlabeled, used, allowed) if self_train else fit.model
         training = {
             "images": problem.n_rows,
             "folds": problem.n_folds,
@@ -151,10 +154,17 @@ def _plan(data: StoredRows, problem: Problem, allowed: int) -> Plan:
     return plan
 
 
-def _matched(model: LinearModel, problem: Problem, unlabeled: Iterable[Array]) -> LinearModel:
-    shares = predicted_shares(model, unlabeled)
-    log.info(f"The classes' shares among the unlabeled rows are about {', '.join(f'{share:.1%}' for share in shares)}.")
-    return leaning(model, shares, np.bincount(problem.truth, problem.weights))
+def _self_trained(
+    fit: Fit, data: StoredRows, chosen: Array, unlabeled: Array, used: Training, allowed: int
+) -> LinearModel:
+    def refit(guesses: Array) -> LinearModel:
+        labels, both = data.columns["label"].copy(), chosen | unlabeled
+        labels[unlabeled] = guesses
+        problem = pose(labels[both], data.columns["group"][both], used)
+        read = functools.partial(data.rows, both)
+        return fit_linear(read, data.width, problem, _plan(data, problem, allowed), lambda trial: None).model
+
+    return self_trained(fit.model, functools.partial(data.rows, unlabeled), refit)
 
 
 def _label_table(labels: PathLike | None, draft: Draft) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -30,6 +30,12 @@ def overlap(first: Region, second: Region) -> Region:
     starts = (max(a.start, b.start) for a, b in zip(first, second, strict=True))
     stops = (min(a.stop, b.stop) for a, b in zip(first, second, strict=True))
     return tuple(slice(start, max(start, stop)) for start, stop in zip(starts, stops, strict=True))
+
+
+def hull(regions: Iterable[Region]) -> Region:
+    """The smallest region that holds them all."""
+    axes = zip(*regions, strict=True)
+    return tuple(slice(min(span.start for span in axis), max(span.stop for span in axis)) for axis in axes)
 
 
 def within(inner: Region, outer: Region) -> Region:

@@ -48,10 +48,15 @@ def enlarged_region(region: Region, factor: int) -> Region:
     return region[0], rows, columns, region[3]
 
 
-def shrunk(values: Array, factor: int) -> Array:
-    """The mean of each square of `factor` pixels in (image, row, column, channel), whose sides it divides."""
+def shrinking(scene: Maps, factor: int) -> Maps:
+    """The mean of each square of `factor` pixels of a mirrored scene."""
     if factor == 1:
-        return values
+        return scene
+    shape = scene.shape[0], ceil_div(scene.shape[1], factor), ceil_div(scene.shape[2], factor), scene.shape[3]
+    return Maps(shape, lambda region: _shrunk(scene.read(enlarged_region(region, factor)), factor), scene.scale)
+
+
+def _shrunk(values: Array, factor: int) -> Array:
     from cnnpipe.core.kernels.resampling import shrink
 
     n_images, rows, columns, n_channels = values.shape
@@ -102,7 +107,7 @@ def patches_at(scene: Maps, points: Array, patch: Size = (1, 1), factor: int = 1
     for near in groups:
         low, high = corners[near].min(axis=0), corners[near].max(axis=0) + patch
         region = slice(0, 1), *map(slice, low.tolist(), high.tolist()), slice(0, scene.shape[3])
-        pixels = shrunk(mirrored(scene).read(enlarged_region(region, factor)), factor)[0]
+        pixels = shrinking(mirrored(scene), factor).read(region)[0]
         parts.append(sliding_window_view(pixels, (*patch, scene.shape[3]))[*(corners[near] - low).T, 0])
     return np.concatenate(parts)[np.argsort(np.concatenate(groups))]
 

@@ -211,17 +211,23 @@ class SceneSettings(Settings):
 @dataclass(frozen=True)
 class PixelSettings(Settings):
     scale: int | None = None  # None is the scale that the features were learned at.
+    stride: Size = (1, 1)
     smooth: int = 1
     symmetry: Symmetry = "none"
 
     def __post_init__(self) -> None:
         self._settle(
             scale=None if self.scale is None else as_count(self.scale, "scale"),
+            stride=as_size(self.stride, "stride"),
             smooth=as_count(self.smooth, "smooth"),
             symmetry=one_of(self.symmetry, get_args(Symmetry), "symmetry"),
         )
-        if max(self.scale or 1, self.smooth) > _MOST_SCALE:
-            raise UsageError(f"`scale` and `smooth` are {_MOST_SCALE} at most; to see further, load a coarser `level`")
+        if self.stride[0] != self.stride[1]:
+            raise UsageError("on scenes, `stride` is one number")
+        if max(self.scale or 1, self.stride[0], self.smooth) > _MOST_SCALE:
+            raise UsageError(
+                f"`scale`, `stride` and `smooth` are {_MOST_SCALE} at most; to see further, load a coarser `level`"
+            )
 
 
 @dataclass(frozen=True)

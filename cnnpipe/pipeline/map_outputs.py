@@ -18,6 +18,7 @@ from cnnpipe.formats.scenes.pairs import scenes_in, stem_of
 from cnnpipe.pipeline.blocks import Resources, blocks_in_flight, run_job
 from cnnpipe.pipeline.segment_job import SegmentJob
 from cnnpipe.running.limits import memory_budget, require_memory
+from cnnpipe.running.progress import track
 from cnnpipe.running.threads import map_on_threads, thread_count
 from cnnpipe.store import folders
 from cnnpipe.store.artifact import Artifact
@@ -79,7 +80,7 @@ def compute_whole(job: SegmentJob, resources: Resources) -> Array:
     def fill(number: int) -> None:
         values[chunking.region(number)] = job.compute(chunking.region(number))
 
-    for _ in map_on_threads(fill, range(chunking.n_chunks), n_threads, in_flight):
+    for _ in track(map_on_threads(fill, range(chunking.n_chunks), n_threads, in_flight), chunking.n_chunks, "blocks"):
         pass
     job.require_unchanged()
     return values

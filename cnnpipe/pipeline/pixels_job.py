@@ -38,8 +38,9 @@ BLOCK_PIXELS = 4096
 def choose_turns(splits: Array, symmetry: Symmetry) -> Array:
     """A stroke's pixels are much alike, so each in one view teaches nearly what each in all would."""
     numbers = np.array([VIEWS["all"].index(view) for view in VIEWS[symmetry]])
-    turns = numbers[np.random.default_rng(0).integers(len(numbers), size=len(splits))]
-    return np.where(splits == "train", turns, 0)
+    turns, is_training = np.zeros(len(splits), int), splits == "train"
+    turns[is_training] = np.random.default_rng(0).choice(numbers, np.count_nonzero(is_training))
+    return turns
 
 
 def reference_rows(maps: MapsArtifact, scenes: ScenesArtifact) -> tuple[Maps, Array]:
@@ -78,7 +79,7 @@ class PixelsJob(Job):
         loading = scenes.recipe.loading
         scale = settings.scale or features.attributes["parameters"].get("scale", 1)
         with about(features.path):
-            step = Pixelwise((scenes.fitted(features.step.centred()),), scale, settings.smooth)
+            step = Pixelwise((scenes.fitted(features.step.placed("valid", settings.stride)),), scale, settings.smooth)
             self._layer = step.layer(Task(loading.shape))
         if settings.symmetry != "none" and not self._layer.can_turn:
             raise CnnpipeError(f"--symmetry on scenes needs square patches, which {features.path} lacks; drop it")

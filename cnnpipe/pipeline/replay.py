@@ -66,6 +66,10 @@ class Replay:
         used = np.sort(np.concatenate(facts), order="index")
         say_what_was_changed(used, [entries[index] for index in used["index"]])
 
+    def rows_at_once(self, entries: Sequence[Entry]) -> Array:
+        """For a few entries that are part of some larger work: on this thread, and with no progress shown."""
+        return np.concatenate([self._compute(self._load(entries, span)).rows for span in self._batches(entries, 1)])
+
     def facts(self, entries: Sequence[Entry], n_threads: int) -> dict[Loading, Array]:
         """What each loading finds of the entries that can be used, without computing any features."""
         batches, load = self._batches(entries, n_threads), functools.partial(self._load, entries)

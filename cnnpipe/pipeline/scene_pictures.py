@@ -15,8 +15,8 @@ from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.images.declared import Choices
 from cnnpipe.formats.scenes.legend import Legend
 from cnnpipe.formats.scenes.map_files import read_notes
-from cnnpipe.formats.scenes.masks import SHAPE_SUFFIXES, open_raster_mask
 from cnnpipe.formats.scenes.rasters import Raster, open_raster
+from cnnpipe.pipeline.mask_opener import MaskOpener
 from cnnpipe.pipeline.scene import decoded, glimpse
 from cnnpipe.pipeline.stored_scenes import StoredScenes
 from cnnpipe.plots import overlays
@@ -69,18 +69,13 @@ def draw_scene(artifact: ScenesArtifact, number: int) -> Image.Image:
     if size.max() > SIDE:
         own = (artifact["scene"] == number) & (labels != "")
         classes = overlays.with_dots(classes, artifact["place"][own] / size, class_numbers(labels[own], legend.classes))
-    title = f"{Path(record['id']).name} ({record['split']}), scene {number} of 0 to {len(artifact.scenes) - 1}"
+    title = f"{Path(record['id']).name} ({record['split']})"
     panel = overlays.painted(picture, classes, legend.colours, _LABEL_OPACITY)
     return overlays.with_legend([panel], title, legend.classes, legend.colours)
 
 
 def _mask_numbers(artifact: ScenesArtifact, path: Path, raster: Raster) -> tuple[Array, int]:
-    if path.suffix.lower() in SHAPE_SUFFIXES:
-        from cnnpipe.formats.scenes.shapes import place_shapes, read_shapes
-
-        mask = place_shapes(read_shapes(path, artifact.attributes["parameters"]["label_column"]), raster).mask
-    else:
-        mask = open_raster_mask(path, raster)
+    mask = MaskOpener(artifact.attributes["parameters"]["label_column"]).open(path, raster)
     numbers, step = _thinned(lambda window: mask.read(window)[..., None], (*raster.shape[:2], 1))
     return numbers[..., 0], step
 

@@ -85,14 +85,13 @@ class SegmentJob(Job):
 
     def compute(self, region: Region) -> Array:
         scores, missing = self._segmenter.score(self._scene, region[1:3])
-        if self.legend and self.is_of_classes:
-            values, blank = self.legend.values.take(scores.argmax(axis=2))[..., None], float(self.legend.missing)
+        if self.legend is None:
+            values, blank = scores, np.nan
+        elif self.is_of_classes:
+            values, blank = self.legend.values.take(_winners(scores))[..., None], self.legend.missing
         else:
-            shares = self._model.model.probabilities(scores.reshape(-1, scores.shape[2]))
-            values, blank = (
-                scores if shares is None else shares.reshape(scores.shape).astype(np.float32, copy=False),
-                np.nan,
-            )
+            shares = self._model.model.probabilities(np.pad(scores, [(0, 0), (0, 0), (1, 0)]))
+            values, blank = np.asarray(shares, np.float32), np.nan
         if missing is not None:
             values[missing] = blank
         return np.expand_dims(values, 0)
@@ -126,3 +125,12 @@ class SegmentJob(Job):
             raise UsageError("a cluster's workers cannot see an array; save it as a file, or drop `scheduler`")
         model, settings = ModelArtifact(stored["model"]), SegmentSettings.of(stored)
         return cls(Path(stored["source"]), model, segmenter_for(model, settings), settings)
+
+
+def _winners(contrasts: Array) -> Array:
+    """The number of the class with the highest score, where the first one's is zero. `argmax` is slow on short axes."""
+    best, winners = np.zeros(contrasts.shape[:2], np.float32), np.zeros(contrasts.shape[:2], np.uint16)
+    for number, scores in enumerate(np.moveaxis(contrasts, 2, 0), 1):
+        np.maximum(winners, (scores > best) * np.uint16(number), out=winners)
+        np.maximum(best, scores, out=best)
+    return winners

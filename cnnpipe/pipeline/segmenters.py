@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnnpipe.core.budget import NUMBA_BYTES, Memory, MiB
+from cnnpipe.core.budget import Memory
+from cnnpipe.core.linear.model import LinearModel
 from cnnpipe.core.pixel_scores import PixelScores
 from cnnpipe.core.regions import Array, Region, Shape, Size, ceil_div, shape_of, whole, within
 from cnnpipe.core.scenes import held, mirrored, mirrored_extent
@@ -21,12 +22,11 @@ from cnnpipe.pipeline.scene import Scene, decoded
 from cnnpipe.store.models import ModelArtifact
 
 _BLOCK_VALUES = 2**23  # Bands and scores.
-_MOST_BLOCK_WINDOWS = 16  # Along each side.
-_SLIDING_BLOCK_BYTES = 160 * MiB
+_BLOCK_WINDOWS, _BLOCKS_A_SIDE = (4, 32), 8  # The fewest and most windows along a side, and the blocks wanted.
 
 
 class Scored(NamedTuple):
-    scores: Array  # (row, column, class)
+    scores: Array  # (row, column, output). With classes, those after the first, and each less the first one's.
     missing: Array | None  # (row, column)
 
 
@@ -61,25 +61,33 @@ def segmenter_for(model: ModelArtifact, settings: SegmentSettings) -> Segmenter:
     return _EveryPixel(model)
 
 
+def _contrasts(model: LinearModel) -> tuple[Array, Array]:
+    """Only the differences between the classes' scores matter, which saves computing one of them."""
+    if model.classes is None:
+        return model.weights, model.intercept
+    return model.weights[1:] - model.weights[0], model.intercept[1:] - model.intercept[0]
+
+
 class _EveryPixel(Segmenter):
     def __init__(self, model: ModelArtifact) -> None:
-        self._scores, self._n_classes = PixelScores(model.recipes, model.model), len(model.model.intercept)
+        weights, intercept = _contrasts(model.model)
+        self._scores, self._n_outputs = PixelScores(model.recipes, weights, intercept), len(intercept)
 
     def block(self, scene: Scene) -> Size:
         """Two tiles of a map file, or less where pixels have many bands or classes."""
-        fitting = math.isqrt(_BLOCK_VALUES // (2 * (scene.raster.shape[2] + self._n_classes)))
+        fitting = math.isqrt(_BLOCK_VALUES // (2 * (scene.raster.shape[2] + self._n_outputs)))
         side = min(TILE, 2 ** int(math.log2(max(32, fitting))))
         return side, 2 * side
 
     def score(self, scene: Scene, cells: Region) -> Scored:
-        maps, region = scene.maps, (slice(0, 1), *cells, slice(0, self._n_classes))
+        maps, region = scene.maps, (slice(0, 1), *cells, slice(0, self._n_outputs))
         source = mirrored_extent(self._scores.source_region(region), maps.shape)
         values, missing = scene.read(source[1:3])
         scores = self._scores.compute(mirrored(held(maps, values[None], source)), region)
         return Scored(scores[0], None if missing is None else missing[within(cells, source[1:3])])
 
     def memory(self, scene: Scene) -> Memory:
-        block = 1, *map(min, self.block(scene), scene.raster.shape), self._n_classes
+        block = 1, *map(min, self.block(scene), scene.raster.shape), self._n_outputs
         read = shape_of(self._scores.source_region(whole(block)))
         itemsize = np.dtype(scene.loading.dtype).itemsize
         decoding = math.prod(read[:3]) * scene.raster.shape[2] * (8 + 2 * itemsize)
@@ -94,11 +102,12 @@ class _Sliding(Segmenter):
         rows, columns = (round(length * (loading.most_shrink or 1)) for length in loading.shape[:2])
         self._window = settings.window or (rows, columns)
         self.step = settings.step or (ceil_div(self._window[0], 2), ceil_div(self._window[1], 2))
-        self._model, self._replay = model.model, Replay(model.recipes, any_range=True)
+        (self._weights, self._intercept), self._replay = _contrasts(model.model), Replay(model.recipes, any_range=True)
 
     def block(self, scene: Scene) -> Size:
         side = math.isqrt(_BLOCK_VALUES // scene.raster.shape[2])
-        rows, columns = (min(_MOST_BLOCK_WINDOWS, max(1, side // step)) for step in self.step)
+        n_windows = int(np.clip(max(self.size(scene)) // _BLOCKS_A_SIDE, *_BLOCK_WINDOWS))
+        rows, columns = (min(n_windows, max(1, side // step)) for step in self.step)
         return rows, columns
 
     def _spans(self, scene: Scene, cells: slice, axis: int) -> list[tuple[slice, int]]:
@@ -131,14 +140,13 @@ class _Sliding(Segmenter):
             is_valid = None if stored.is_valid is None else stored.is_valid[windows[index]]
             return stored._replace(values=stored.values[windows[index]], is_valid=is_valid)
 
-        scores = np.zeros((*missing.shape, len(self._model.intercept)), np.float32)
+        scores = np.zeros((*missing.shape, len(self._intercept)), np.float32)
         if entries := [Entry(f"a window of {stored.name}", read, index) for index in range(len(windows))]:
-            scores[~missing] = np.concatenate(
-                [self._model.scores(batch.rows) for batch in self._replay.rows(entries, 1)]
-            )
+            scores[~missing] = self._replay.rows_at_once(entries) @ self._weights.T + self._intercept
         return Scored(scores, missing)
 
     def memory(self, scene: Scene) -> Memory:
         spans = zip(self.block(scene), self.step, self._window, scene.raster.shape, strict=False)
         n_pixels = math.prod(min(n_cells * step + window, length) for n_cells, step, window, length in spans)
-        return Memory(NUMBA_BYTES, _SLIDING_BLOCK_BYTES + 16 * n_pixels * scene.raster.shape[2])
+        rows = 12 * math.prod(self.block(scene)) * self._weights.shape[1]
+        return self._replay.memory.plus(Memory(0, rows + 16 * n_pixels * scene.raster.shape[2]))

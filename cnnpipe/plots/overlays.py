@@ -50,12 +50,13 @@ def with_dots(classes: Array, places: Array, numbers: Array) -> Array:
 
 
 def painted(scene: Image.Image, classes: Array, colours: Array, opacity: float) -> Image.Image:
-    """Each region's rim is solid, so that the scene shows through and small things are still seen."""
+    """The scene shows through in grey, so that the colours are the legend's. Rims are solid, for small things."""
     padded = np.pad(classes, 1, "edge")
     neighbours = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
     is_rim = np.logical_or.reduce([classes != other for other in neighbours])
     cover = np.where(classes == NO_CLASS, 0, np.where(is_rim, 1, opacity))[..., None]
-    return Image.fromarray(np.rint(cover * colours[classes] + (1 - cover) * np.asarray(scene)).astype(np.uint8))
+    below = np.where(cover > 0, np.asarray(scene.convert("L"))[..., None], np.asarray(scene))
+    return Image.fromarray(np.rint(cover * colours[classes] + (1 - cover) * below).astype(np.uint8))
 
 
 def with_legend(panels: Sequence[Image.Image], title: str, names: Sequence[str], colours: Array) -> Image.Image:

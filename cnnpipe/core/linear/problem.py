@@ -32,10 +32,13 @@ class Training:
     balance: bool = False
     calibrate: bool = False
     seed: int = 0
+    max_decay: float | None = None
 
     def __post_init__(self) -> None:
         if self.decay is not None:
             object.__setattr__(self, "decay", as_amount(self.decay, "decay", zero=True))
+        if self.max_decay is not None:
+            object.__setattr__(self, "max_decay", as_amount(self.max_decay, "max_decay"))
         if self.loss is not None:
             one_of(self.loss, get_args(Loss), "loss")
         object.__setattr__(self, "max_iter", as_count(self.max_iter, "max_iter"))

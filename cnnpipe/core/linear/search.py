@@ -19,12 +19,16 @@ class Trial(NamedTuple):
 def search(attempt: Callable[[float], Trial], problem: Problem, total_variance: float) -> list[Trial]:
     """Step by √10 until the lowest loss has a higher one on each side. The trials, strongest decay first."""
     start = round(2 * math.log10(problem.likely_decay(total_variance)))
+    end = start + _MOST_STEPS
+    if most := problem.settings.max_decay:
+        end = min(end, math.floor(2 * math.log10(most)) + 1)
+        start = min(start, end - 1)
     trials = [attempt(10 ** (start / 2))]
     for step in range(start - 1, start - _MOST_STEPS, -1):
         trials.append(attempt(10 ** (step / 2)))
         if _is_weak_enough(trials, problem):
             break
-    for step in range(start + 1, start + _MOST_STEPS):
+    for step in range(start + 1, end):
         if trials[0].loss > (1 - _NOTICEABLE) * min(trial.loss for trial in trials[1:]):
             break
         trials.insert(0, attempt(10 ** (step / 2)))

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
 _WINDOW_VALUES = 2**20  # The input values of one kernel call.
 _WINDOW_POSITIONS = 2**17
 _WINDOWS_A_READ = 4
+_FEW_TAPS = 100  # With no more, the direct route is nearly as fast as any.
 
 
 @dataclass(frozen=True)
@@ -127,8 +128,9 @@ class Convolution(Step):
     def placed(self, padding: Padding, stride: Size) -> Step:
         return replace(self, padding=padding, stride=stride)
 
-    def centred(self) -> Step:
-        return self.placed("same", (1, 1))
+    def first_centre(self) -> tuple[float, float]:
+        row, column = ((length - 1) / 2 - self._margin(length)[0] for length in self.bank.patch)
+        return row, column
 
     def digests(self) -> Iterator[str]:
         yield self.bank.digest
@@ -162,7 +164,9 @@ class ConvolutionLayer(Layer):
         self.route: Route | None = None
         if task.dtype != "float64":
             direct = Route(self.window[1:], bank.patch, convolution.stride, bank.n_channels)
-            self.route, self.library_bytes = choose_route(direct, len(bank), self._batch), NUMBA_BYTES
+            is_settled = task.is_one_of_many and direct.filter_values <= _FEW_TAPS
+            self.route = direct if is_settled else choose_route(direct, len(bank), self._batch)
+            self.library_bytes = NUMBA_BYTES
         self._engines: dict[int, Engine] = {}
         self._lock = threading.Lock()
 

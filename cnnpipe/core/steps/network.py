@@ -106,8 +106,8 @@ class Network(Step):
         if self.bands:
             self._bands_of(n_channels)
 
-    def centred(self) -> Step:
-        return self if self.slides else super().centred()
+    def first_centre(self) -> tuple[float, float]:
+        return (0, 0) if self.slides else super().first_centre()
 
     def digests(self) -> Iterator[str]:
         yield self.graph.digest

@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from cnnpipe.core.budget import Memory
 from cnnpipe.core.maps import Maps
 from cnnpipe.core.regions import Array, Region, Shape, ceil_div, shape_of, spans, whole
-from cnnpipe.core.scenes import enlarged_region, mirrored, neighbourhoods, reading_side, shrunk
+from cnnpipe.core.scenes import enlarged_region, mirrored, neighbourhoods, reading_side, shrinking
 from cnnpipe.core.steps.chain import Chain, reference_maps
 from cnnpipe.core.steps.invariance import VIEWS
 from cnnpipe.core.steps.projection import Projection
@@ -24,7 +24,6 @@ from cnnpipe.core.steps.step import Layer, Source, Step, Task, output_shape
 
 _ONE = slice(0, 1)
 _ANY_SIDE = 1024
-_MOST_LONE_MARGIN = 8  # In pixels. Features that see further are computed in tiles, which near points share.
 _BATCH_VALUES = 2**20
 
 
@@ -49,7 +48,7 @@ class Taps(NamedTuple):
 
 @dataclass(frozen=True)
 class Pixelwise(Step):
-    """`steps` are features whose cell i is centred on pixel i × stride, and perhaps a projection of them."""
+    """`steps` are features that see a window at each cell, and perhaps a projection of them."""
 
     steps: tuple[Step, ...]
     scale: int = 1  # The side of the squares that are averaged first.
@@ -82,25 +81,35 @@ class Pixelwise(Step):
         cells = (slice(start, start + length) for start, length in zip(before, size, strict=True))
         return slice(0, source[0]), *cells, slice(0, self.output_shape(source[1:])[2])
 
-    def taps(self, pixels: Array) -> Taps:
+    @property
+    def centre(self) -> tuple[float, float]:
+        return self.steps[0].first_centre() if self.steps else (0, 0)
+
+    def taps(self, pixels: Array, axis: int) -> Taps:
         """A mean of `smoothing` cells, interpolated between the two nearest places."""
-        starts = ((pixels + 0.5) / self.scale - 0.5) / self.stride - (self.smoothing - 1) / 2
+        in_shrunk_scene = (pixels + 0.5) / self.scale - 0.5
+        starts = (in_shrunk_scene - self.centre[axis]) / self.stride - (self.smoothing - 1) / 2
         firsts = np.floor(starts).astype(np.intp)
         fractions = starts - firsts
-        is_on_cells = self.scale * self.stride == 1 and self.smoothing % 2 == 1
+        is_on_cells = self.scale * self.stride == 1 and all(
+            (centre + (self.smoothing - 1) / 2) % 1 == 0 for centre in self.centre
+        )
         weights = np.ones((len(pixels), self.smoothing + (not is_on_cells)))
         if not is_on_cells:
             weights[:, 0], weights[:, -1] = 1 - fractions, fractions
         return Taps(firsts, fractions, weights / self.smoothing)
 
     def taps_of(self, region: Region) -> tuple[Taps, Taps]:
-        rows, columns = (self.taps(np.arange(span.start, span.stop)) for span in region[1:3])
+        rows, columns = (self.taps(np.arange(span.start, span.stop), axis) for axis, span in enumerate(region[1:3]))
         return rows, columns
 
-    def source_region(self, region: Region, input_shape: Shape) -> Region:
+    def shrunk_region(self, region: Region, input_shape: Shape) -> Region:
+        """The pixels of the shrunk scene that a region of the output depends on."""
         rows, columns = self.taps_of(region)
-        source = self.shrunk_source(rows.cells, columns.cells, input_shape[2])
-        return region[0], *enlarged_region(source, self.scale)[1:]
+        return region[0], *self.shrunk_source(rows.cells, columns.cells, input_shape[2])[1:]
+
+    def source_region(self, region: Region, input_shape: Shape) -> Region:
+        return enlarged_region(self.shrunk_region(region, input_shape), self.scale)
 
     def reference(self, maps: Maps, region: Region) -> Array:
         rows, columns = (taps.matrix() for taps in self.taps_of(region))
@@ -127,27 +136,28 @@ class PixelwiseLayer(Layer):
 
     def __init__(self, step: Pixelwise, task: Task) -> None:
         super().__init__((step,), task)
-        self._step, self._n_bands = step, task.input_shape[2]
-        self._chain = functools.lru_cache(maxsize=16)(lambda shape: Chain(step.steps, Task(shape)))
+        self.step, self._n_bands = step, task.input_shape[2]
+        steps = step.steps or (Projection(np.eye(self._n_bands)),)  # With no features, the bands themselves.
+        self._chain = functools.lru_cache(maxsize=16)(lambda shape: Chain(steps, Task(shape, is_one_of_many=True)))
         self.library_bytes = self._chain((_ANY_SIDE, _ANY_SIDE, self._n_bands)).library_bytes
 
     def _cells(self, source: Array, scale: float, size: Shape) -> Array:
         chain: Chain = self._chain(source.shape[1:])
-        return chain.compute(Maps.of(source, scale), self._step.in_source(source.shape, size))
+        return chain.compute(Maps.of(source, scale), self.step.in_source(source.shape, size))
 
     def compute(self, maps: Maps, region: Region) -> Array:
         out = np.zeros((*shape_of(region)[:3], self.output_shape[2]), np.float32)
-        self.add(mirrored(maps), region, out)
+        self.add(shrinking(mirrored(maps), self.step.scale), region, out)
         return out[..., region[3]]
 
-    def add(self, scene: Maps, region: Region, out: Array) -> None:
-        """Add all the channels of a region's values to `out`."""
+    def add(self, small: Maps, region: Region, out: Array) -> None:
+        """Add all the channels of a region's values to `out`, from the scene at this scale."""
         from cnnpipe.core.kernels.resampling import add_rows, spread_columns
 
-        step = self._step
+        step = self.step
         rows, columns = step.taps_of(region)
-        source = shrunk(scene.read(step.source_region(region, scene.shape[1:])), step.scale)
-        all_cells = self._cells(source, scene.scale, shape_of((rows.cells, columns.cells)))
+        source = small.read(step.shrunk_region(region, small.shape[1:]))
+        all_cells = self._cells(source, small.scale, shape_of((rows.cells, columns.cells)))
         _, n_rows, n_columns, n_channels = all_cells.shape
 
         box = np.full(step.smoothing, 1 / step.smoothing, np.float32)
@@ -162,14 +172,14 @@ class PixelwiseLayer(Layer):
 
     @functools.cached_property
     def _tile(self) -> int:
-        """The side, in cells, of the squares of points that share a window."""
-        margin = -self._step.shrunk_source(_ONE, _ONE, 1)[1].start
-        return 1 if margin <= _MOST_LONE_MARGIN else 4 * ceil_div(margin, self._step.stride)
+        """The side, in cells, of the squares of points that share a window. A network's wide margins are shared."""
+        margin = -self.step.shrunk_source(_ONE, _ONE, 1)[1].start
+        return max(1, 4 * ceil_div(margin, self.step.stride))
 
     @property
     def can_turn(self) -> bool:
-        _, rows, columns, _ = shape_of(self._step.shrunk_source(_ONE, _ONE, 1))
-        return self._step.stride == 1 and self._tile == 1 and rows == columns
+        _, rows, columns, _ = shape_of(self.step.shrunk_source(_ONE, _ONE, 1))
+        return self._tile == 1 and rows == columns
 
     def at(self, scene: Maps, points: Array, turns: Array) -> Array:
         """The values (point, channel) at some points (row, column), from the windows around them alone.
@@ -177,14 +187,14 @@ class PixelwiseLayer(Layer):
         `turns` says which of its eight turns and mirrors each window is seen in. The first is upright.
         """
         values = np.empty((len(points), self.output_shape[2]), np.float32)
-        side = max(reading_side(self._n_bands), self._tile * self._step.stride * self._step.scale)
+        side = max(reading_side(self._n_bands), self._tile * self.step.stride * self.step.scale)
         for near in neighbourhoods(points, side):
             values[near] = self._at_near_points(scene, points[near], turns[near])
         return values
 
     def _at_near_points(self, scene: Maps, points: Array, turns: Array) -> Array:
-        step = self._step
-        rows, columns = step.taps(points[:, 0]), step.taps(points[:, 1])
+        step = self.step
+        rows, columns = step.taps(points[:, 0], 0), step.taps(points[:, 1], 1)
         tiles, in_tile = np.divmod(np.column_stack([rows.firsts, columns.firsts]), self._tile)
         wanted, window_of = np.unique(np.column_stack([tiles * self._tile, turns]), axis=0, return_inverse=True)
         corners, n_taps = wanted[:, :2], rows.weights.shape[1]
@@ -192,7 +202,7 @@ class PixelwiseLayer(Layer):
 
         low, high = corners.min(axis=0), corners.max(axis=0) + side
         source = step.shrunk_source(slice(int(low[0]), int(high[0])), slice(int(low[1]), int(high[1])), self._n_bands)
-        pixels = shrunk(scene.read(enlarged_region(source, step.scale)), step.scale)[0]
+        pixels = shrinking(scene, step.scale).read(source)[0]
         window_shape = shape_of(step.shrunk_source(slice(0, side), slice(0, side), self._n_bands))[1:]
         all_windows = sliding_window_view(pixels, window_shape)[:: step.stride, :: step.stride, 0]
         weights = _turned((rows.weights[:, :, None] * columns.weights[:, None]).astype(np.float32), turns)
@@ -209,7 +219,7 @@ class PixelwiseLayer(Layer):
         return values
 
     def memory(self, block: Shape, source: Source) -> Memory:
-        step = self._step
+        step = self.step
         read = shape_of(step.source_region(whole(block), self.task.input_shape))
         small = block[0], read[1] // step.scale, read[2] // step.scale, self._n_bands
         cells = block[0], ceil_div(small[1], step.stride), ceil_div(small[2], step.stride), self.output_shape[2]

@@ -39,6 +39,9 @@ class Projection(Reduction):
     def layer(self, task: Task, absorbed: Step | None = None) -> Layer:
         return Layer((self,), task)
 
+    def first_centre(self) -> tuple[float, float]:
+        return 0, 0
+
     def describe(self) -> str:
         return f"{len(self.weights)} weighted sums of the channels"
 

@@ -22,6 +22,7 @@ class Task:
     input_shape: Shape  # (row, column, channel)
     dtype: str = "float32"  # Or float64, which asks for plain NumPy.
     batch: int | Literal["auto"] | None = None  # The features, or else the channels, of a block. None is all.
+    is_one_of_many: bool = False  # Other shapes will follow, so compiling a transform for this one may not pay.
 
 
 class Source(NamedTuple):
@@ -75,8 +76,8 @@ class Step(ABC):
             raise SettingError(f"`padding` and `stride` do not apply to {self.describe()}; drop them")
         return self
 
-    def centred(self) -> "Step":
-        """These features with cell i centred on pixel i × stride, as scenes need them."""
+    def first_centre(self) -> tuple[float, float]:
+        """The pixel (row, column) that its first cell is centred on, if each cell sees only a window."""
         raise CnnpipeError("it sees an image whole, so it cannot describe a scene's pixels; use filters or a ResNet")
 
     def digests(self) -> Iterator[str]:

@@ -138,12 +138,12 @@ def _only_image(path: Path, found: list[Variable]) -> Variable:
 
 
 def from_variable(variable: Variable, layout: str | None = None) -> Raster:
-    """An array of one image. Where nothing names its axes, the shortest of three holds the bands."""
+    """An array of one image. Where nothing names its axes, the bands come last unless they are plainly first."""
     shape = variable.shape
     if layout is None and len(shape) == 2:
         layout = "hw"
     elif layout is None and len(shape) == 3 and not any(variable.dimensions):
-        layout = "chw" if shape[0] < min(shape[1:]) else "hwc"
+        layout = "chw" if shape[0] < min(shape[1:]) and shape[2] > 4 else "hwc"
     layout = choose_layout(variable, layout, n_labels=None)
     layout = layout if "c" in layout else layout.replace("n", "c")  # Such as the dates of one place.
     if "h" not in layout or ("n" in layout and shape[layout.index("n")] > 1):

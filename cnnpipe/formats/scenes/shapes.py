@@ -139,7 +139,7 @@ def _in_pixels(shapes: Shapes, scene: Raster) -> tuple[Array, bool]:
         could_be_degrees = bool((np.abs(points) <= (180, 90)).all())
         own_crs = shapes.crs or (_LONGITUDE_LATITUDE if could_be_degrees else crs)  # GeoJSON need not name degrees.
         x, y = rasterio.warp.transform(own_crs, crs, *points.T) if crs else points.T
-        points = np.column_stack(~transform * (np.array(x), np.array(y)))
+        points = np.column_stack([x, y, np.ones(len(points))]) @ np.reshape(~transform, (3, 3))[:2].T
     elif points[:, 1].mean() < 0:  # QGIS hangs an image that has no place below the origin.
         points[:, 1] *= -1
     return shapely.set_coordinates(shapes.geometries.copy(), points / scene.reduction[::-1]), is_by_place

@@ -5,6 +5,7 @@ bounded, so that scenes unlike the training ones give no wild scores. One bank k
 Coarse scales cost almost nothing to apply.
 """
 
+import functools
 from typing import NamedTuple
 
 from cnnpipe.core.linear.search import Trial
@@ -13,7 +14,7 @@ from cnnpipe.errors import about
 from cnnpipe.pipeline.pretrained import PretrainedNetwork
 from cnnpipe.pipeline.search.judge import Judge
 from cnnpipe.pipeline.search.towers import IMAGES
-from cnnpipe.pipeline.search.whole_images import Found
+from cnnpipe.pipeline.search.whole_images import Found, first_clear_best
 from cnnpipe.pipeline.stacks import Stack, Table, needed_for
 from cnnpipe.pipeline.workshop import Workshop
 from cnnpipe.running.progress import log
@@ -29,6 +30,8 @@ _MOST_JUDGED_PIXELS = 8000
 _UNLABELED_PIXELS = 4000
 # A few strokes are a noisy judge, and say little about borders. Another reach must win by this share of the loss.
 _USUAL_REACH, _LEAD = 8, 0.15
+_FEWEST_SCENES = 3
+_MOST_DECAY = 0.1  # With few strokes, one that is badly wrong rules the held-out loss, and would silence the model.
 
 
 class _Bank(NamedTuple):
@@ -36,15 +39,16 @@ class _Bank(NamedTuple):
     patch: int
     scale: int
     smooth: int
+    stride: int = 1  # What is smoothed widely need not be computed everywhere.
 
 
 _REACHES = {  # By the coarsest scale: the banks that each adds to those before it.
     2: {
-        "texture1": _Bank(_TEXTURE, 3, 1, 9),
+        "texture1": _Bank(_TEXTURE, 3, 1, 5, stride=2),
         "level1": _Bank(_LEVEL, 3, 1, 3),
         "texture2": _Bank(_TEXTURE, 5, 2, 3),
-        "level2": _Bank(_LEVEL, 3, 2, 9),
-        "colour2": _Bank(_COLOUR, 1, 2, 9),
+        "level2": _Bank(_LEVEL, 3, 2, 5, stride=2),
+        "colour2": _Bank(_COLOUR, 1, 2, 5, stride=2),
     },
     8: {"texture4": _Bank(_TEXTURE, 5, 4, 3), "shape4": _Bank(_SHAPE, 5, 4, 1), "texture8": _Bank(_TEXTURE, 5, 8, 3)},
     16: {
@@ -63,8 +67,10 @@ def search_scenes(workshop: Workshop, network: PretrainedNetwork | None, precisi
     judge = Judge(scenes.path, _MOST_JUDGED_PIXELS, workshop.defaults["seed"], balance=True)
     n_bands = scenes.image_shape[2]
 
-    # A spectrum says more than a few filters can keep, so the bands themselves join them.
-    joined, candidates = [IMAGES] if n_bands > 3 else [], {}
+    joined, candidates = [], {}
+    if n_bands > 3:  # A spectrum tells classes apart by itself, even in things one pixel wide.
+        stack |= _bank_tables("spectrum", _Bank(_COLOUR, 1, 1, 1), n_bands)
+        joined = [IMAGES, "spectrum"]
     for name, tables in network_tables.items():
         stack |= tables
         joined.append(name)
@@ -75,10 +81,11 @@ def search_scenes(workshop: Workshop, network: PretrainedNetwork | None, precisi
     workshop.run(stack)
 
     reach, baseline = workshop.remembered("reach", stack, lambda: _choose_reach(workshop, candidates, judge))
-    model = {"stage": "train", "maps": candidates[reach], "balance": True}
-    model |= {"match_unlabeled": True} if "unlabeled" in scenes["split"] else {}
+    joined = workshop.remembered("colours", stack, lambda: _choose_colours(workshop, candidates[reach], scenes))
+    model = {"stage": "train", "maps": joined, "balance": True, "max_decay": _MOST_DECAY}
+    model |= {"self_train": True} if "unlabeled" in scenes["split"] else {}
     choice = f"filters at scales 1 to {reach}" + (f", and {network.architecture.name}" if network else "")
-    return Found(needed_for(stack, candidates[reach]) | {"model": model}, choice, baseline)
+    return Found(needed_for(stack, joined) | {"model": model}, choice, baseline)
 
 
 def _bank_tables(name: str, bank: _Bank, n_bands: int) -> Stack:
@@ -87,7 +94,7 @@ def _bank_tables(name: str, bank: _Bank, n_bands: int) -> Stack:
         patch -= 2
     filters = _LEARNING | bank.settings | {"patch": patch, "scale": bank.scale}
     maps = {"stage": "extract", "maps": IMAGES, "features": f"{name}-filters", "smooth": bank.smooth, "symmetry": "all"}
-    return {f"{name}-filters": filters, name: maps}
+    return {f"{name}-filters": filters, name: maps | ({"stride": bank.stride} if bank.stride > 1 else {})}
 
 
 def _network_tables(pretrained: PretrainedNetwork, precision: Precision | None) -> dict[str, Stack]:
@@ -96,7 +103,9 @@ def _network_tables(pretrained: PretrainedNetwork, precision: Precision | None) 
     layer_sets, tables = pretrained.architecture.habits.layer_sets, {}
     for number, layer in enumerate(layer_sets.get("middle", layer_sets["usual"]), 1):
         with about(source):
-            pretrained.step(NetworkSettings(layer=(layer,))).centred()  # Refused before any work, if it cannot slide.
+            pretrained.step(
+                NetworkSettings(layer=(layer,))
+            ).first_centre()  # Refused before any work, if it cannot slide.
         weights = {"stage": "load-features", "source": str(source), "layer": layer, "precision": precision or "float32"}
         maps = {"stage": "extract", "maps": IMAGES, "features": f"network{number}-weights"}
         tables[f"network{number}"] = {f"network{number}-weights": weights, f"network{number}": maps}
@@ -106,11 +115,24 @@ def _network_tables(pretrained: PretrainedNetwork, precision: Precision | None) 
 def _choose_reach(workshop: Workshop, candidates: dict[int, list[str]], judge: Judge) -> tuple[int, float]:
     """The coarsest scale, and the score of the bands alone."""
 
-    def attempt(names: list[str], description: str) -> Trial:
-        return judge(judge.read([workshop.path(name) for name in names]), description)
-
+    attempt = functools.partial(_attempt, workshop, judge)
     log.info(f"Trying scales on {judge.chosen.sum():,} training pixels, holding out whole strokes.")
     baseline = attempt([IMAGES], "the bands alone").score
     losses = {reach: attempt(names, f"up to scale {reach}").loss for reach, names in candidates.items()}
     best = min(losses, key=losses.__getitem__)
     return best if losses[best] < (1 - _LEAD) * losses[_USUAL_REACH] else _USUAL_REACH, baseline
+
+
+def _choose_colours(workshop: Workshop, joined: list[str], scenes: MapsArtifact) -> list[str]:
+    """Exact colours mislead where each scene has its own light or stain. Only holding out whole scenes shows that."""
+    numbers = scenes["scene"]
+    if len(set(numbers[scenes["split"] == "train"])) < _FEWEST_SCENES:
+        return joined
+    judge = Judge(scenes.path, _MOST_JUDGED_PIXELS, workshop.defaults["seed"], balance=True, groups=numbers)
+    log.info("Trying exact colours, holding out whole scenes.")
+    choices = {"with them": joined, "without them": [name for name in joined if not name.startswith("colour")]}
+    return choices[first_clear_best(choices, lambda choice: _attempt(workshop, judge, choices[choice], choice))[0]]
+
+
+def _attempt(workshop: Workshop, judge: Judge, names: list[str], description: str) -> Trial:
+    return judge(judge.read([workshop.path(name) for name in names]), description)
