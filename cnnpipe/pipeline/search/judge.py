@@ -35,7 +35,7 @@ class Judge:
         """`groups` are held out in place of the maps' own."""
         rows = StoredRows([maps])
         is_training = (rows.columns["split"] == "train") & rows.is_labelled
-        self.n_training, self._name = int(is_training.sum()), maps
+        self._name = maps
         self.score_name = "R²" if rows.is_numeric else "balanced accuracy" if balance else "accuracy"
         self.is_numeric, self._seed, self._balance = rows.is_numeric, seed, balance
         truth = rows.columns["target" if rows.is_numeric else "label"][is_training]

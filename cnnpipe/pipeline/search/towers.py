@@ -29,13 +29,13 @@ _TOWERS: dict[str, tuple[int, Table]] = {
 _MIDDLE = {"count": 64, "alpha": 0.0, "epsilon": 0.5, "variance_floor": 0.015}
 _WIDE = {"alpha": 0.4, "epsilon": 0.3, "variance_floor": 0.015}
 
-_WIDTHS = {"none": 1024, "mirror": 1024, "all": 256}  # Of a wide bank. Each view is a pass of its own.
+_WIDTHS = {"none": 640, "mirror": 640, "all": 256}  # Of a wide bank. Each view is a pass of its own.
 _FINEST_GRIDS = {1: 4, 2: 3, 3: 2}  # By depth. Deeper features see more of the image.
 _LEAST_WIDTH = 32
 _COMPANIONS, _COMPANION_WIDTH = (STATISTICS, "texture", "colours", "level2"), 512
 _SECOND_SIDE = 32  # About how long the maps of the second depth are.
 _MOST_PATCH_VALUES = 512
-_MOST_MATRIX_VALUES, _COLUMN_BOUNDS = 128_000_000, (8_000, 32_000)
+_MOST_MATRIX_VALUES, _COLUMN_BOUNDS = 128_000_000, (8_000, 64_000)
 
 
 @dataclass(frozen=True)
@@ -52,15 +52,16 @@ class Choice:
 class Design(NamedTuple):
     stack: Stack
     outputs: dict[str, int]  # The tables that the classifier may join, each with its depth. Statistics have depth 0.
+    n_columns: int = 0
 
 
 def design(shape: Shape, choice: Choice, n_images: int) -> Design:
     """With many training images the banks are narrower, so that the classifier's matrix stays in memory."""
     most_columns = min(max(_MOST_MATRIX_VALUES // n_images, _COLUMN_BOUNDS[0]), _COLUMN_BOUNDS[1])
-    width = _WIDTHS[choice.symmetry]
+    width = min(_WIDTHS[choice.symmetry], _LEAST_WIDTH * (2 + n_images // 16))  # A few images repay few filters.
     while (builder := _Builder(shape, choice, width)).n_columns > most_columns and width > _LEAST_WIDTH:
         width -= _LEAST_WIDTH if width <= 256 else 2 * _LEAST_WIDTH
-    return Design(builder.stack, builder.outputs)
+    return Design(builder.stack, builder.outputs, builder.n_columns)
 
 
 def probe_design(shape: Shape) -> Design:
@@ -90,6 +91,7 @@ class _Builder:
         shrink = max(2, round(math.sqrt(shape[0] * shape[1]) / _SECOND_SIDE))
         is_sparse = choice.symmetry == "all"  # Eight views cost eight passes, and sample the positions that one skips.
         shrink += shrink % 2 * is_sparse
+        deepest_width = width if is_sparse else 3 * width  # Its maps are small, so its filters are cheap.
         for name, (side, settings) in _SHALLOW.items():
             if side > 1 or shape[2] > 1:  # One band has no colours.
                 count = max(_LEAST_WIDTH, min(width // 4, 64 if side == 1 else 256))
@@ -101,7 +103,7 @@ class _Builder:
                 if not (is_sparse and name == "shape"):  # It adds least for its time.
                     self._add_output(f"{name}2", 2, f"{name}-maps2", 2, _WIDE | {"count": width}, 1 + is_sparse)
                 if self._add_narrow(f"{name}-maps3", f"{name}-maps2", 3, _MIDDLE, 2):
-                    self._add_output(f"{name}3", 3, f"{name}-maps3", 2, _WIDE | {"count": width})
+                    self._add_output(f"{name}3", 3, f"{name}-maps3", 2, _WIDE | {"count": deepest_width})
 
     def _add_bank(self, name: str, maps: str, side: int, settings: Table, stride: int = 1) -> tuple[Table, Shape]:
         """The start of the table that applies the bank, and the shape of its convolved maps."""

@@ -27,7 +27,7 @@ Candidate = TypeVar("Candidate")
 _LARGEST_SIDE, _HALVED_FROM = 128, 96
 _IMAGES_MEASURED = 25
 _MOST_PROBED_IMAGES, _MOST_PROBED_VALUES = 640, 24_000_000
-MOST_JUDGED_IMAGES = 1000
+MOST_JUDGED_IMAGES, _MOST_JUDGED_VALUES = 1000, 32_000_000
 _LEAD = 0.01  # The share by which a later candidate must lower the loss: less is mostly noise.
 
 
@@ -42,9 +42,11 @@ def search(workshop: Workshop, entries: Sequence[Entry], size: object, balance: 
     require_something_to_learn(entries)
     images, choice = _choose_form(workshop, entries, size, balance)
     workshop.run({IMAGES: images})
-    judge = Judge(workshop.path(IMAGES), MOST_JUDGED_IMAGES, workshop.defaults["seed"], balance)
-    shape = MapsArtifact(workshop.path(IMAGES)).image_shape
-    plan = design(shape, choice, judge.n_training)
+    loaded = MapsArtifact(workshop.path(IMAGES))
+    shape = loaded.image_shape
+    plan = design(shape, choice, int(np.count_nonzero(loaded["split"] == "train")))
+    n_judged = min(MOST_JUDGED_IMAGES, _MOST_JUDGED_VALUES // plan.n_columns)
+    judge = Judge(loaded.path, n_judged, workshop.defaults["seed"], balance)
     stack = {IMAGES: images} | plan.stack
     workshop.run(stack)
     depth, baseline = workshop.remembered("depth", [stack, balance], lambda: _choose_depth(workshop, plan, judge))
