@@ -40,7 +40,7 @@ class Probe:
 
     def _learn(self, seed: int) -> Recipe:
         """The probe's tables, up to its last convolution."""
-        stack, outputs = probe_design(self._images.shape[1:])
+        stack, outputs, _ = probe_design(self._images.shape[1:])
         recipes = {IMAGES: Recipe(Loading(self._images.shape[1:], "float32", None, None, 1.0))}
         teaching = Maps.of(self._images[:: math.ceil(len(self._images) / _LEARNING_IMAGES)])
         with standing_threads(self._n_threads) as parallel_map:
