@@ -10,7 +10,7 @@ import numpy as np
 from cnnpipe.core.learning.methods import learn
 from cnnpipe.core.maps import Maps, value_names
 from cnnpipe.core.recipe import Recipe
-from cnnpipe.core.regions import Array
+from cnnpipe.core.regions import Array, describe
 from cnnpipe.core.settings import ConvolutionSettings, LearningSettings, LoadingSettings, PoolingSettings
 from cnnpipe.core.steps.convolution import Convolution
 from cnnpipe.core.values import SizeLike, SizesLike
@@ -29,7 +29,7 @@ except ImportError as error:
 
 __all__ = ["PatchFeatures"]
 
-_LAYOUTS = {2: "nw", 3: "nhw", 4: "nhwc"}
+_LAYOUTS = {2: "nw", 3: "nhw", 4: None}  # With four axes, the shape shows where the channels are.
 
 
 class _RefusalError(CnnpipeError, ValueError):
@@ -48,7 +48,7 @@ class PatchFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Learns patch features in `fit`, and convolves and pools them in `transform`.
 
     It gives the values of `learn_features` and then `extract`, as a row an image. Images are (image, row, column) or
-    (image, row, column, channel) arrays; (image, column) holds one-row signals.
+    (image, row, column, channel) arrays, or plainly have their channels first; (image, column) holds one-row signals.
 
     Parameters
     ----------
@@ -178,7 +178,15 @@ class PatchFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         values = validate_data(self, images, reset=reset, allow_nd=True)
         if values.ndim not in _LAYOUTS:
             raise CnnpipeError(f"images have 2 to 4 axes (image, row, column, channel), and these have {values.ndim}")
-        return read_held(HeldArray(values), Reading(_LAYOUTS[values.ndim]))
+        if reset:
+            self._image_shape = values.shape[1:]
+        elif values.shape[1:] != self._image_shape:
+            raise CnnpipeError(
+                f"each image must be {describe(self._image_shape)}, as in fit, and these are "
+                f"{describe(values.shape[1:])}; give a single image as images[:1]"
+            )
+        unlabeled = np.full(len(values), np.nan)  # Their number shows which axis counts the images.
+        return read_held(HeldArray(values, unlabeled), Reading(_LAYOUTS[values.ndim]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

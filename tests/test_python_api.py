@@ -89,6 +89,15 @@ def test_the_estimator_gives_the_stages_values(learning, pooling):
     assert len(estimator.get_feature_names_out()) == values.shape[1]
 
 
+def test_the_estimator_takes_no_axis_for_another():
+    estimator = PatchFeatures(method="patches", count=3, patch=3, samples=200, grid=1)
+    channels_first = clone(estimator).fit_transform(IMAGES.transpose(0, 3, 1, 2))
+    np.testing.assert_array_equal(channels_first, estimator.fit_transform(IMAGES))
+    square = IMAGES[:, :8, :8]
+    with pytest.raises(ValueError, match="must be 8x8x3, as in fit, and these are 8x3"):
+        estimator.fit(square).transform(square[0])
+
+
 def test_the_estimator_in_a_parallel_grid_search():
     model = make_pipeline(PatchFeatures(method="kmeans", patch=4, grid=1, samples=2000), RidgeClassifier())
     search = GridSearchCV(model, {"patchfeatures__count": [1, 16]}, cv=2, n_jobs=2).fit(IMAGES[..., 0], LABELS)
