@@ -164,6 +164,10 @@ def test_odd_shapes_and_classes_of_three(shape):
     assert [int(row.prediction) for row in cnnpipe.predict(images, layout="nhwc")] == list(labels)
 
 
+def test_the_current_folder_is_no_output():
+    assert "is not a cnnpipe artifact" in refused("fit", "photos", "-o", ".")
+
+
 def test_sources_that_cannot_be_fitted():
     save_class_folders("photos", noise(4, 8, 8, 3), "aaaa")
     assert "does not exist" in refused("fit", "nowhere")

@@ -117,6 +117,7 @@ def fit(
     if (precision and not network) or (network and stack):
         raise UsageError("`precision` goes with `network`, and neither goes with `stack`, which names its own features")
     model, loading = Path(output), _given(options | {"source": source})
+    destination.require_replaceable(model, "train")
     folder = model.with_suffix(".work") if work is None else Path(work)
     given_stack = None if stack is None else read_stack(Path(stack))
     pretrained = PretrainedNetwork(network) if network else None
@@ -127,7 +128,6 @@ def fit(
     arguments = _defaults() | {"seed": seed} | loading
     listing = list_scenes(arguments, folder / IMAGES) or list_entries(arguments)
     destination.require_apart(model, listing.files)
-    destination.require_replaceable(model, "train")
 
     defaults = {"seed": as_count(seed, "seed", 0), "balance": balance, "threads": threads, "scheduler": scheduler}
     defaults["memory"] = allowed - _RESIDENT_BYTES - 2 * weight_bytes
