@@ -75,7 +75,7 @@ def train(maps: list[str], **arguments: Any) -> None:
 @options.skip_bad
 @options.any_range
 @options.layout
-@options.together(*map(options.column, ("path", "label", "target")))
+@options.together(*map(options.column, ("path", "label", "target", "split", "group")))
 @options.as_json
 @options.output("evaluation.zarr")
 @options.threads

@@ -50,6 +50,8 @@ def evaluate(
     path_column: str | None = None,
     label_column: str | None = None,
     target_column: str | None = None,
+    split_column: str | None = None,
+    group_column: str | None = None,
     output: PathLike = "evaluation.zarr",
     threads: int | None = None,
     memory: int | str | None = None,
@@ -83,7 +85,7 @@ def evaluate(
         Take images whose values look as if they were in other units than the training images.
     layout : str, optional
         An array's axis order where it is unclear, from the letters n, h, w and c.
-    path_column, label_column, target_column : str, optional
+    path_column, label_column, target_column, split_column, group_column : str, optional
         A manifest's own names for its columns.
     output : path
         The evaluation to write.
@@ -171,7 +173,8 @@ def _choose(dataset: Rows, trained: ModelArtifact, split: str, skip_seen: bool) 
     in_split = dataset.columns["split"] == split if split != "all" else dataset.is_labelled
     chosen: Array = in_split & dataset.is_labelled
     if not chosen.any():
-        remedy = "load some with --test or --holdout, or use --split train" if split == "test" else "give --labels"
+        has_other_split = split == "test" and dataset.is_labelled.any()
+        remedy = "load some with --test or --holdout, or use --split train" if has_other_split else "give --labels"
         which = "images" if split == "all" else f"{split} images"
         raise CnnpipeError(f"{dataset.name} has no {which} with labels; {remedy}")
     if dataset.is_numeric != (trained.model.classes is None):
