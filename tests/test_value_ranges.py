@@ -56,6 +56,32 @@ def test_a_hot_pixel_and_an_empty_field_are_in_the_same_units():
     assert len(cnnpipe.predict(images)) == 40
 
 
+@pytest.mark.parametrize("n_with_cells", [2, 20, 37])
+def test_bright_cells_on_a_dark_background_are_in_the_same_units(n_with_cells):
+    wells = np.random.default_rng(0).poisson(2, (40, 16, 16, 1)).astype(np.uint16)
+    wells[:n_with_cells, 4:12, 4:12] += 3000
+    np.testing.assert_array_equal(read(cnnpipe.load_images(wells)), wells)
+
+
+def test_sparse_images_in_other_units_are_refused():
+    strokes = dark_and_bright(1, "f4") * (np.random.default_rng(0).random((40, 4, 4, 1)) < 0.3)
+    strokes[7] *= 255
+    with pytest.raises(cnnpipe.CnnpipeError, match="array:7 has another value range"):
+        cnnpipe.load_images(strokes)
+
+
+@pytest.mark.parametrize("colour_name", ["a.png", "z.png"])
+def test_a_colour_test_image_leaves_grey_training_images_grey(colour_name):
+    grey, colour = noise(4, 4), noise(4, 4, 3)
+    save_picture("photos/train/cat/1.png", grey)
+    save_picture("photos/test/cat/m.png", grey[::-1])
+    save_picture(f"photos/test/cat/{colour_name}", colour)
+    images = cnnpipe.load_images("photos")
+    stored = dict(zip((Path(name).name for name in column(images, "id")), read(images), strict=True))
+    np.testing.assert_array_equal(stored["1.png"], grey[..., None])
+    np.testing.assert_array_equal(stored[colour_name][..., 0], np.round(colour @ [0.299, 0.587, 0.114]))
+
+
 def test_one_bright_pixel_does_not_rescale_a_test_set():
     trained_on(dark_and_bright(60000, "i4"))
     test = dark_and_bright(60000, "i4", seed=1)
@@ -81,7 +107,22 @@ def test_evaluate_takes_raw_images(pipeline):
     assert "broken.png" in refused("evaluate", "--data", "photos")
     for source in ("test.npz", "photos"):
         assert cnnpipe.evaluate(data=source, skip_bad=True)["confusion"] == expected["confusion"]
+    np.save("bare.npy", images)
+    assert "no test images with labels; give --labels" in refused("evaluate", "--data", "bare.npy")
     assert "trained on 45 of the test images" in refused("evaluate", "--data", "train.npz")
+
+
+def test_evaluate_takes_a_manifests_own_split_and_group_columns():
+    images = dark_and_bright(255, "u1")
+    rows = ["path,label,part,patient"]
+    for index, image in enumerate(images):
+        save_picture(f"{index}.png", image[..., 0])
+        rows.append(f"{index}.png,{LABELS[index]},{'train' if index < 28 else 'test'},{index // 4}")
+    Path("list.csv").write_text("\n".join(rows))
+    columns = {"split_column": "part", "group_column": "patient"}
+    cnnpipe.train(cnnpipe.load_images("list.csv", **columns), decay=0.01)
+    stored, raw = cnnpipe.evaluate(), cnnpipe.evaluate(data="list.csv", **columns)
+    assert (raw["images"], raw["accuracy_interval"]) == (12, stored["accuracy_interval"])
 
 
 def test_a_way_to_fit_needs_a_size():

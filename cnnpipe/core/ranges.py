@@ -1,7 +1,7 @@
 """How large pixel values are, to catch images in other units than the ones expected.
 
-Other units scale every pixel, where a hot pixel or an empty field moves only the peak. So an image's magnitudes are
-a pair: its peak and its level, which are the largest and the mean of its absolute values.
+Other units scale every pixel, where hot pixels or bright objects leave the background as it was. So an image's
+magnitudes are a pair: its peak, the largest absolute value, and its level, the lesser of their mean and their median.
 """
 
 from dataclasses import dataclass
@@ -13,8 +13,11 @@ from cnnpipe.core.regions import Array
 from cnnpipe.errors import SettingError
 
 _APART = 8  # 12-bit values in 16-bit files are 16 times too small, and an image's content blurs that.
+_PEAK_AND_LEVEL_APART = np.array([_APART, 4])  # The level only has to confirm what the peak shows.
 _DARKEST_OF_ANOTHER_TYPE = 12
 _DARKEST_FLOATS = 100  # Darker than a dim image gets, and short of the 255 between the usual float ranges.
+_MEDIAN_SAMPLES = 128
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,8 @@ class ValueRange:
         peaks, levels = magnitudes.T
         if not self or dtype == self.dtype == "uint8":
             return np.zeros(len(peaks), bool)
-        is_bright = (magnitudes > _APART * np.array(self.largest)).all(axis=1)
-        is_darkest = (_APART * magnitudes < self.least).all(axis=1)
+        is_bright = (magnitudes > _PEAK_AND_LEVEL_APART * self.largest).all(axis=1)
+        is_darkest = (_PEAK_AND_LEVEL_APART * magnitudes < self.least).all(axis=1)
         is_dark: Any
         if dtype == "uint8" and self.largest[0] < 2:  # 8-bit images are in 0..1, however dark.
             is_dark = False
@@ -85,8 +88,17 @@ def magnitudes_of(images: Array) -> Array:
     """(image, 2): each one's peak and level."""
     flat = images.reshape(len(images), -1)
     peaks = np.maximum(flat.max(axis=1), -flat.min(axis=1).astype(np.float64))
-    levels = (flat if flat.dtype.kind == "u" else np.abs(flat)).mean(axis=1, dtype=np.float64)
-    return np.column_stack([peaks, levels])
+    means = (flat if flat.dtype.kind == "u" else np.abs(flat)).mean(axis=1, dtype=np.float64)
+    return np.column_stack([peaks, np.minimum(means, _sampled_medians(flat))])
+
+
+def _sampled_medians(rows: Array) -> Array:
+    """Of each row's absolute values. Zeros are the same in any units and do not count; only zeros give infinity."""
+    shares = np.arange(_MEDIAN_SAMPLES) * _GOLDEN_RATIO % 1  # Even steps could keep to one band or column.
+    sample = np.abs(rows[:, (shares * rows.shape[1]).astype(int)].astype(np.float64))
+    ordered = np.sort(np.where(sample > 0, sample, np.inf), axis=1)
+    medians: Array = ordered[np.arange(len(rows)), np.count_nonzero(sample, axis=1) // 2]
+    return medians
 
 
 def full_scale(dtype: np.dtype[np.generic], peak: float = 0) -> float:

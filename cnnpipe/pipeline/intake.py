@@ -11,7 +11,7 @@ import numpy as np
 
 from cnnpipe.core.copies.signatures import LENGTH, signatures_of
 from cnnpipe.core.hashes import pixel_hash
-from cnnpipe.core.loading import Loading
+from cnnpipe.core.loading import Loading, Prepared
 from cnnpipe.core.ranges import magnitudes_of
 from cnnpipe.core.regions import Array
 from cnnpipe.core.settings import LoadingSettings
@@ -67,6 +67,7 @@ class Intake:
     loading: Loading
     skip_bad: bool = False
     example: str | None = None  # While the loading may still widen, an image that has its shape.
+    has_only_tests: bool = False  # Otherwise test images take the others' channels, and so cannot change a model.
 
     @classmethod
     def start(cls, entries: Sequence[Entry], settings: LoadingSettings, skip_bad: bool) -> "Intake":
@@ -74,12 +75,13 @@ class Intake:
         skipped: list[str] = []
         bands = settings.bands or ()
         n_bands, has_alpha = count_bands(entries, chooses_bands=bool(bands))
-        for entry in entries:
+        has_only_tests = all(entry.split == "test" for entry in entries)
+        for entry in sorted(entries, key=lambda entry: entry.split == "test"):
             try:
                 pixels = _shown(entry.open(), Choices(bands, n_bands, settings.nodata), has_alpha).pixels
                 loading = Loading.start(pixels, entry.id, settings)
                 loading = replace(loading, bands=bands, band_count=n_bands if bands else None, has_alpha=has_alpha)
-                return cls(loading, skip_bad, entry.id)
+                return cls(loading, skip_bad, entry.id, has_only_tests)
             except BadImageError as error:
                 skipped.append(_reason_to_skip(error, skip_bad))
         raise CnnpipeError(f"none of the {len(entries):,} images can be used; {skipped[0]}")
@@ -99,9 +101,7 @@ class Intake:
                 continue
             if mirrored:
                 image = image._replace(pixels=image.pixels[:, ::-1])
-            if self.example is not None and (wider := self.loading.widened(image, name, self.example)) != self.loading:
-                example = self.example if wider.shape == self.loading.shape else name
-                raise NeedsWiderLoading(Intake(wider, self.skip_bad, example))
+            self._require_room(image, entries[index])
             images.append(self.loading.apply(image, name))
             is_resized = image.source_size != self.loading.shape[:2]
             own = image.pixels
@@ -112,6 +112,16 @@ class Intake:
         pixels, facts = np.array(images), np.array(records, FACTS)
         facts["magnitudes"], facts["signature"] = magnitudes_of(pixels), signatures_of(pixels)
         return Batch(pixels, facts, skipped)
+
+    def _require_room(self, image: Prepared, entry: Entry) -> None:
+        if self.example is None:
+            return
+        wider = self.loading.widened(image, entry.id, self.example)
+        if entry.split == "test" and not self.has_only_tests:
+            wider = replace(wider, shape=self.loading.shape)
+        if wider != self.loading:
+            example = self.example if wider.shape == self.loading.shape else entry.id
+            raise NeedsWiderLoading(replace(self, loading=wider, example=example))
 
 
 def _shown(image: StoredImage, choices: Choices, has_alpha: bool) -> Shown:
