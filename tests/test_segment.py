@@ -63,6 +63,15 @@ def test_scores_equal_the_reference_in_any_blocks(model, small_blocks, size):
     assert np.array_equal(cnnpipe.segment(image, model=model), 1 + found.argmax(axis=2))
 
 
+@pytest.mark.parametrize("n_classes", [2, 8])
+def test_the_kernels_sum_any_number_of_classes(trained, n_classes):
+    image = landscape(20, 30)[0]
+    load_scene(image, 1 + np.indices((20, 30))[1] // 3 % n_classes)
+    cnnpipe.train([cnnpipe.extract(features=trained / f"f{n}.zarr", output=f"p{n}.zarr") for n in (0, 2)], decay=1e-3)
+    expected = softmax(reference_scores("model.zarr", image / 255), axis=2)
+    np.testing.assert_allclose(cnnpipe.segment(image, probabilities=True), expected, atol=1e-5)
+
+
 def test_evaluate_scores_the_pixels_that_segment_would(model):
     image, truth = landscape(seed=2)
     save_picture("new/images/a.png", image)

@@ -38,7 +38,8 @@ class Graph:
 
 def bank_scores(graph, pixels, convolution, weights):
     bank, side = convolution.bank, convolution.bank.patch[0]
-    placing = {"pads": [side // 2] * 4, "strides": convolution.stride}
+    pads = [side // 2] * 4 if convolution.stride == (1, 1) else [0, 0, side - 1, side - 1]
+    placing = {"pads": pads, "strides": convolution.stride}
     filters = bank.filters.transpose(0, 3, 1, 2)
     if contrast := bank.contrast:
         centred = graph.add("Sub", pixels, contrast.channel_mean[:, None, None])

@@ -21,7 +21,7 @@ def mirrored(scene: Maps) -> Maps:
         values = scene.read(inside)
         for axis in (1, 2):
             if region[axis].start < 0 or region[axis].stop > scene.shape[axis]:
-                values = values.take(_reflected(region[axis], scene.shape[axis]) - inside[axis].start, axis)
+                values = _along(values, _reflected(region[axis], scene.shape[axis]) - inside[axis].start, axis)
         return values
 
     return replace(scene, read=read, derived=None)
@@ -36,6 +36,12 @@ def mirrored_extent(region: Region, shape: Shape) -> Region:
 def _reflected(span: slice, length: int) -> Array:
     in_period = np.arange(span.start, span.stop) % (2 * length)
     return np.where(in_period < length, in_period, 2 * length - 1 - in_period)
+
+
+def _along(values: Array, indices: Array, axis: int) -> Array:
+    """`take`, for indices that mostly rise by one. Whole runs are copied far faster than single pixels."""
+    runs = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1)
+    return np.concatenate([values[*[slice(None)] * axis, run[0] : run[-1] + 1] for run in runs], axis)
 
 
 def held(scene: Maps, values: Array, region: Region) -> Maps:

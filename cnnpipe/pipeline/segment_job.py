@@ -128,9 +128,8 @@ class SegmentJob(Job):
 
 
 def _winners(contrasts: Array) -> Array:
-    """The number of the class with the highest score, where the first one's is zero. `argmax` is slow on short axes."""
-    best, winners = np.zeros(contrasts.shape[:2], np.float32), np.zeros(contrasts.shape[:2], np.uint16)
-    for number, scores in enumerate(np.moveaxis(contrasts, 2, 0), 1):
-        np.maximum(winners, (scores > best) * np.uint16(number), out=winners)
-        np.maximum(best, scores, out=best)
+    from cnnpipe.core.kernels.resampling import find_winners
+
+    winners = np.empty(contrasts.shape[:2], np.intp)
+    find_winners(contrasts.reshape(winners.size, -1), winners.ravel())
     return winners

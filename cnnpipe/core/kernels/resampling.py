@@ -1,4 +1,6 @@
-"""Shrinking a scene before it is convolved, and bringing the scores back to its size."""
+"""Shrinking a scene before it is convolved, bringing the scores back to its size, and picking the highest."""
+
+import numpy as np
 
 from cnnpipe.core.kernels.compiler import inlined, kernel
 from cnnpipe.core.kernels.simd import WIDTH, load, load_first, load_splat, multiply_add, splat, store, store_first
@@ -43,19 +45,24 @@ def _mix(source: Array, start: int, step: int, weights: Array, target: Array, is
 
 @kernel
 def spread_columns(cells: Array, box: Array, firsts: Array, fractions: Array, line: Array, wide: Array) -> None:
-    """Smooth each row of `cells` (row, column, channel) with `box`, and interpolate it into `wide` (row, value)."""
+    """Smooth each row of `cells` (row, column, channel) with `box`, and interpolate it into `wide` (row, value).
+
+    `line` and each row of `wide` have a vector to spare at their end.
+    """
     n_rows, n_columns, n_channels = cells.shape
     for row in range(n_rows):
         target = wide[row]
         if not len(fractions):  # A cell is a pixel.
-            _mix(cells, row * n_columns * n_channels, n_channels, box, target, False)
+            _mix(cells, row * n_columns * n_channels, n_channels, box, target[:-WIDTH], False)
             continue
-        _mix(cells, row * n_columns * n_channels, n_channels, box, line, False)
-        for channel in range(n_channels):
-            for column in range(len(firsts)):
-                left = line[firsts[column] * n_channels + channel]
-                right = line[(firsts[column] + 1) * n_channels + channel]
-                target[column * n_channels + channel] = left + fractions[column] * (right - left)
+        _mix(cells, row * n_columns * n_channels, n_channels, box, line[:-WIDTH], False)
+        # Whole vectors are stored in turn, each over the spare lanes of the one before.
+        for column in range(len(firsts)):
+            fraction = load_splat(fractions, column)
+            for channel in range(0, n_channels, WIDTH):
+                at = firsts[column] * n_channels + channel
+                left, right = load(line, at), load(line, at + n_channels)
+                store(target, column * n_channels + channel, multiply_add(fraction, right - left, left))
 
 
 @kernel
@@ -63,3 +70,15 @@ def add_rows(wide: Array, firsts: Array, weights: Array, out: Array) -> None:
     """Add to each row of `out` its weighted sum of the rows of `wide` from its first."""
     for row in range(len(out)):
         _mix(wide, firsts[row] * wide.shape[1], wide.shape[1], weights[row], out[row], True)
+
+
+@kernel
+def find_winners(contrasts: Array, winners: Array) -> None:
+    """The highest of each pixel's scores, counted from 1, or 0 if none is above zero. NumPy is slow on short axes."""
+    for pixel in range(len(contrasts)):
+        best, winner = np.float32(0), 0
+        for output in range(contrasts.shape[1]):
+            score = contrasts[pixel, output]
+            winner = output + 1 if score > best else winner
+            best = max(best, score)
+        winners[pixel] = winner

@@ -180,11 +180,45 @@ def low_bits_as_exponent(builder: Any, x: Any) -> Any:
     return builder.bitcast(builder.shl(builder.bitcast(x, _INTS), _constant([23] * WIDTH)), FLOATS)
 
 
-@instruction(types.void, types.Array, types.intp, vector)
-def add_lanes(builder: Any, data: Any, offset: Any, x: Any) -> None:
-    """Add the sum of the lanes to one value, by halves."""
-    while (width := x.type.count // 2) > 0:
-        halves = (ir.VectorType(_INT, width)(list(range(first, first + width))) for first in (0, width))
-        x = builder.fadd(*(builder.shuffle_vector(x, x, half) for half in halves))
-    target = builder.gep(data, [offset])
-    builder.store(builder.fadd(builder.load(target), builder.extract_element(x, _INT(0))), target)
+def _shuffled(builder: Any, x: Any, y: Any, lanes: Iterable[int]) -> Any:
+    order = list(lanes)
+    return builder.shuffle_vector(x, y, ir.VectorType(_INT, len(order))(order))
+
+
+def _halved(builder: Any, x: Any) -> Any:
+    half = x.type.count // 2
+    return builder.fadd(_shuffled(builder, x, x, range(half)), _shuffled(builder, x, x, range(half, 2 * half)))
+
+
+def _emit_add_lanes(builder: Any, data: Any, offset: Any, vectors: list[Any]) -> None:
+    """Add each vector's sum to one of as many values in a row. Interleaving pairs shares most of the work."""
+    n_sums, run = len(vectors), 1
+    vectors = [_halved(builder, x) for x in vectors]
+    while len(vectors) > 1:
+        # As the CPU's own unpacking does: runs of lanes from each in turn, within groups of four.
+        low = [
+            g + at + lane + x
+            for g in range(0, LANES, 4)
+            for at in range(0, 2, run)
+            for x in (0, LANES)
+            for lane in range(run)
+        ]
+        high = [lane + 2 for lane in low]
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [builder.fadd(_shuffled(builder, *pair, low), _shuffled(builder, *pair, high)) for pair in pairs]
+        run *= 2
+    (sums,) = vectors
+    while sums.type.count > n_sums:
+        sums = _halved(builder, sums)
+    target = builder.bitcast(builder.gep(data, [offset]), sums.type.as_pointer())
+    builder.store(builder.fadd(builder.load(target, align=4), sums), target, align=4)
+
+
+def _adding_lanes(n_vectors: int) -> Callable[..., Any]:
+    def emit(builder: Any, data: Any, offset: Any, vectors: Any) -> None:
+        _emit_add_lanes(builder, data, offset, cgutils.unpack_tuple(builder, vectors))
+
+    return instruction(types.void, types.Array, types.intp, types.UniTuple(vector, n_vectors))(emit)
+
+
+add_lanes_of_one, add_lanes_of_two, add_lanes_of_four = map(_adding_lanes, (1, 2, 4))

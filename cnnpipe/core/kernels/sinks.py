@@ -8,7 +8,9 @@ from cnnpipe.core.kernels.compiler import inlined
 from cnnpipe.core.kernels.simd import (
     WIDTH,
     Vector,
-    add_lanes,
+    add_lanes_of_four,
+    add_lanes_of_one,
+    add_lanes_of_two,
     interleave_high,
     interleave_low,
     load,
@@ -146,6 +148,17 @@ def _finish(is_sigmoid: bool, mode: int, line: Array, place: Place, response: Re
 
 
 @inlined
+def _share(is_sigmoid: bool, above: Vector, below: Vector, weights: Array, index: int) -> Vector:
+    share = above * load(weights, 2 * index * WIDTH)
+    return share if is_sigmoid else multiply_add(below, load(weights, (2 * index + 1) * WIDTH), share)
+
+
+@inlined
+def _two_shares(is_sigmoid: bool, above: Vector, below: Vector, weights: Array, index: int) -> tuple[Vector, Vector]:
+    return _share(is_sigmoid, above, below, weights, index), _share(is_sigmoid, above, below, weights, index + 1)
+
+
+@inlined
 def _project(is_sigmoid: bool, line: Array, place: Place, response: Response, sink: Sink, weights: Array) -> None:
     """Add this pack's share of each output."""
     image, row, start, stop, pack = place
@@ -154,6 +167,7 @@ def _project(is_sigmoid: bool, line: Array, place: Place, response: Response, si
     gain_row = _gain_row(gains, image, row)
     _, n_rows, n_columns, n_outputs = out.shape
     row_start = ((image * n_rows + sink.first_row + row) * n_columns + sink.first_column) * n_outputs
+    n_in_fours = n_outputs // 4 * 4
     for column in range(start, stop):
         value = load(line, (column - start) * WIDTH)
         if is_sigmoid:
@@ -161,12 +175,16 @@ def _project(is_sigmoid: bool, line: Array, place: Place, response: Response, si
         else:
             z = multiply_add(value, load_splat(gains, gain_row + column), bias)
             above, below = maximum(z - alpha, zero), maximum(negative(alpha) - z, zero)
-        for output in range(n_outputs):
-            first = (pack * n_outputs + output) * 2 * WIDTH
-            share = above * load(weights, first)
-            if not is_sigmoid:
-                share = multiply_add(below, load(weights, first + WIDTH), share)
-            add_lanes(out, row_start + column * n_outputs + output, share)
+        at, first = row_start + column * n_outputs, pack * n_outputs
+        for output in range(0, n_in_fours, 4):
+            pair = _two_shares(is_sigmoid, above, below, weights, first + output)
+            other_pair = _two_shares(is_sigmoid, above, below, weights, first + output + 2)
+            add_lanes_of_four(out, at + output, (*pair, *other_pair))
+        if n_outputs & 2:
+            add_lanes_of_two(out, at + n_in_fours, _two_shares(is_sigmoid, above, below, weights, first + n_in_fours))
+        if n_outputs & 1:
+            last = n_outputs - 1
+            add_lanes_of_one(out, at + last, (_share(is_sigmoid, above, below, weights, first + last),))
 
 
 @inlined

@@ -105,7 +105,8 @@ class Pixelwise(Step):
 
     def shrunk_region(self, region: Region, input_shape: Shape) -> Region:
         """The pixels of the shrunk scene that a region of the output depends on."""
-        rows, columns = self.taps_of(region)
+        ends = (np.array([span.start, span.stop - 1]) for span in region[1:3])
+        rows, columns = (self.taps(pixels, axis) for axis, pixels in enumerate(ends))
         return region[0], *self.shrunk_source(rows.cells, columns.cells, input_shape[2])[1:]
 
     def source_region(self, region: Region, input_shape: Shape) -> Region:
@@ -153,6 +154,7 @@ class PixelwiseLayer(Layer):
     def add(self, small: Maps, region: Region, out: Array) -> None:
         """Add all the channels of a region's values to `out`, from the scene at this scale."""
         from cnnpipe.core.kernels.resampling import add_rows, spread_columns
+        from cnnpipe.core.kernels.simd import WIDTH
 
         step = self.step
         rows, columns = step.taps_of(region)
@@ -162,8 +164,8 @@ class PixelwiseLayer(Layer):
 
         box = np.full(step.smoothing, 1 / step.smoothing, np.float32)
         fractions = np.array(columns.fractions if columns.weights.shape[1] > step.smoothing else [], np.float32)
-        line = np.empty((n_columns - step.smoothing + 1) * n_channels, np.float32)
-        wide = np.empty((n_rows, out.shape[2] * n_channels), np.float32)
+        line = np.zeros((n_columns - step.smoothing + 1) * n_channels + WIDTH, np.float32)
+        wide = np.empty((n_rows, out.shape[2] * n_channels + WIDTH), np.float32)
         for cells, image in zip(np.ascontiguousarray(all_cells), out, strict=True):
             spread_columns(cells, box, columns.firsts - columns.cells.start, fractions, line, wide)
             add_rows(

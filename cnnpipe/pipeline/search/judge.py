@@ -31,8 +31,7 @@ def require_something_to_learn(entries: Sequence[Entry]) -> None:
 
 
 class Judge:
-    def __init__(self, maps: Path, most_images: int, seed: int, balance: bool, groups: Array | None = None) -> None:
-        """`groups` are held out in place of the maps' own."""
+    def __init__(self, maps: Path, most_images: int, seed: int, balance: bool) -> None:
         rows = StoredRows([maps])
         is_training = (rows.columns["split"] == "train") & rows.is_labelled
         self._name = maps
@@ -42,8 +41,7 @@ class Judge:
         kept = _sample(np.zeros(len(truth), int) if rows.is_numeric else number_in_order(truth), most_images, seed)
         self.chosen = np.zeros(len(is_training), bool)
         self.chosen[np.flatnonzero(is_training)[kept]] = True
-        columns = rows.columns if groups is None else rows.columns | {"group": groups}
-        self._truth, self._groups = truth[kept], groups_with_copies(columns, self.chosen, quiet=True)
+        self._truth, self._groups = truth[kept], groups_with_copies(rows.columns, self.chosen, quiet=True)
 
     def read(self, maps: Sequence[Path]) -> Array:
         """The sampled images' values, joined, as float32 rows."""

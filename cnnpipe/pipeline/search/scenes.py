@@ -30,7 +30,6 @@ _MOST_JUDGED_PIXELS = 8000
 _UNLABELED_PIXELS = 4000
 # A few strokes are a noisy judge, and say little about borders. Another reach must win by this share of the loss.
 _USUAL_REACH, _LEAD = 8, 0.15
-_FEWEST_SCENES = 3
 _MOST_DECAY = 0.1  # With few strokes, one that is badly wrong rules the held-out loss, and would silence the model.
 
 
@@ -81,7 +80,7 @@ def search_scenes(workshop: Workshop, network: PretrainedNetwork | None, precisi
     workshop.run(stack)
 
     reach, baseline = workshop.remembered("reach", stack, lambda: _choose_reach(workshop, candidates, judge))
-    joined = workshop.remembered("colours", stack, lambda: _choose_colours(workshop, candidates[reach], scenes))
+    joined = workshop.remembered("colours", stack, lambda: _choose_colours(workshop, candidates[reach], judge))
     model = {"stage": "train", "maps": joined, "balance": True, "max_decay": _MOST_DECAY}
     model |= {"self_train": True} if "unlabeled" in scenes["split"] else {}
     choice = f"filters at scales 1 to {reach}" + (f", and {network.architecture.name}" if network else "")
@@ -123,14 +122,9 @@ def _choose_reach(workshop: Workshop, candidates: dict[int, list[str]], judge: J
     return best if losses[best] < (1 - _LEAD) * losses[_USUAL_REACH] else _USUAL_REACH, baseline
 
 
-def _choose_colours(workshop: Workshop, joined: list[str], scenes: MapsArtifact) -> list[str]:
-    """Exact colours mislead where each scene has its own light or stain. Only holding out whole scenes shows that."""
-    numbers = scenes["scene"]
-    if len(set(numbers[scenes["split"] == "train"])) < _FEWEST_SCENES:
-        return joined
-    judge = Judge(scenes.path, _MOST_JUDGED_PIXELS, workshop.defaults["seed"], balance=True, groups=numbers)
-    log.info("Trying exact colours, holding out whole scenes.")
-    choices = {"with them": joined, "without them": [name for name in joined if not name.startswith("colour")]}
+def _choose_colours(workshop: Workshop, joined: list[str], judge: Judge) -> list[str]:
+    """Exact colours mislead where the light or the stain varies more than the classes do."""
+    choices = {"with exact colours": joined, "without": [name for name in joined if not name.startswith("colour")]}
     return choices[first_clear_best(choices, lambda choice: _attempt(workshop, judge, choices[choice], choice))[0]]
 
 
