@@ -173,4 +173,5 @@ def test_sources_that_cannot_be_fitted():
     assert "does not exist" in refused("fit", "nowhere")
     assert "one class" in refused("fit", "photos")
     assert "no labelled training images" in refused("fit", "photos/a")
+    assert "--work" in refused("fit", "photos", "--work", "photos/a/0.png")
     assert "the least that would do" in refused("fit", "photos", "--memory", "100M")

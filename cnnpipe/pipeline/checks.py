@@ -49,7 +49,7 @@ def warn_of_seen_test_images(features: FeaturesArtifact, maps: MapsArtifact) -> 
         if n_seen := np.count_nonzero(is_among(tested, features["learned_from"])):
             log.warning(
                 f"{features.path} was learned from {n_seen:,} of the test images in {maps.path}, which may flatter "
-                "the score; rerun learn-features on these maps"
+                "the score; learn the features without those images"
             )
 
 

@@ -38,9 +38,12 @@ class Workshop:
 
         `source_stamp` changes whenever they would load anything else. `defaults` go to each stage that takes them.
         """
+        if folder.exists() and not folder.is_dir():
+            raise CnnpipeError(f"{folder} is a file, and fit needs a folder to work in; name another with --work")
         self.folder, self.source_stamp, self.defaults = folder, source_stamp, defaults
         self._stages, self._loading = stages, loading
         self._finished: dict[str, Any] = {}
+        self._warned: set[tuple[str, int]] = set()
         self._checked: set[tuple[str, str]] = set()
         with contextlib.suppress(OSError, ValueError):  # Without the record, everything runs again.
             self._finished = dict(json.loads((folder / _FINISHED_FILE).read_bytes()))
@@ -67,7 +70,7 @@ class Workshop:
             if self._is_finished(name, key, paths[name]):
                 continue
             log.info(f"[{position}/{len(stack)}] {table['stage']}: {paths[name]}")
-            with contextlib.nullcontext() if table["stage"] == "load-images" else _only_progress():
+            with contextlib.nullcontext() if table["stage"] == "load-images" else _only_progress(self._warned):
                 self._stages[table["stage"]](**self._arguments(table, paths), output=paths[name])
             self._checked.add((name, key))
             self._record(name, [key, Artifact(paths[name]).content_hash])
@@ -139,11 +142,15 @@ class Workshop:
 
 
 @contextlib.contextmanager
-def _only_progress() -> Iterator[None]:
-    """Twenty stages' notes would bury the few that matter. Warnings and progress lines pass."""
+def _only_progress(warned: set[tuple[str, int]]) -> Iterator[None]:
+    """Twenty stages' notes would bury the few that matter. Progress lines pass, and each kind of warning once."""
 
     def passes(record: logging.LogRecord) -> bool:
-        return record.levelno > logging.INFO or record.funcName == "track"
+        if record.levelno <= logging.INFO:
+            return record.funcName == "track"
+        is_new = (record.pathname, record.lineno) not in warned
+        warned.add((record.pathname, record.lineno))
+        return is_new
 
     log.addFilter(passes)
     try:

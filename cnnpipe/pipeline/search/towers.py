@@ -35,7 +35,7 @@ _LEAST_WIDTH = 32
 _COMPANIONS, _COMPANION_WIDTH = (STATISTICS, "texture", "colours", "level2"), 512
 _SECOND_SIDE = 32  # About how long the maps of the second depth are.
 _MOST_PATCH_VALUES = 512
-_MOST_MATRIX_VALUES, _COLUMN_BOUNDS = 128_000_000, (8_000, 64_000)
+_MOST_MATRIX_VALUES, _COLUMN_BOUNDS = 256_000_000, (8_000, 64_000)
 
 
 @dataclass(frozen=True)
