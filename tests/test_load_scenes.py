@@ -124,6 +124,8 @@ def test_colours_are_classes_and_come_back_in_the_map():
 
 
 def test_what_zero_means():
+    tifffile.imwrite("bits.tif", TRUTH == 3)  # It calls zero white.
+    assert np.array_equal(labels_of(load("bits.tif")) == "1", TRUTH == 3)
     assert set(column(load_scene(IMAGE, (TRUTH == 3) * 255), "label")) == {"0", "255"}
     assert set(column(load_scene(IMAGE, TRUTH - 1, ignore="none"), "label")) == {"0", "1", "2"}
     assert set(column(load_scene(IMAGE, TRUTH - 1, ignore=2), "label")) == {"0", "1"}

@@ -120,6 +120,7 @@ def test_a_geotiff_map_keeps_the_place_and_the_holes(model, small_blocks):
         assert shares.descriptions == ("1", "2", "3")
     is_missing = image[..., 0] == 0
     assert np.array_equal(classes == 0, is_missing)
+    assert np.array_equal(cnnpipe.segment(np.ma.masked_equal(image, 0), model=model), classes)
     assert np.array_equal(np.isnan(probabilities[..., 0]), is_missing)
     filled = np.where(is_missing[..., None], np.rint(attributes(model)["recipes"][0]["loading"]["fill"]), image)
     expected = softmax(reference_scores(model, filled / 255), axis=2)
@@ -155,6 +156,8 @@ def test_every_kind_of_output_holds_the_same_map_and_can_be_shown(model):
     ]
     assert all(np.array_equal(picture[30:], pictures[0][30:]) for picture in pictures)
     assert pictures[0].shape[1] > 1800
+    with pytest.raises(CnnpipeError, match="is an input"):
+        cnnpipe.show("maps/a.tif", output="scenes/a.png")
 
 
 def test_outputs_that_would_lose_something_are_refused(trained, model):

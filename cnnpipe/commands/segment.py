@@ -104,11 +104,11 @@ def segment(
             scenes = [scene for scene, _ in map_outputs.list_sources(paths, options, None)]
             if len(scenes) > 1 or part or scheduler or dry_run:
                 raise UsageError("several scenes, `part`, `scheduler` and `dry_run` need an `output`")
-            job = job_for(scenes[0] if scenes else np.asarray(source))
+            job = job_for(scenes[0] if scenes else np.asanyarray(source))
             values: Array = map_outputs.compute_whole(job, resources)[0]
             return values if probabilities else values[..., 0]
         if not paths:
-            planned: Sequence[tuple[Path | Array, Path]] = [(np.asarray(source), Path(output))]
+            planned: Sequence[tuple[Path | Array, Path]] = [(np.asanyarray(source), Path(output))]
         else:
             planned = map_outputs.plan_outputs(paths, options, Path(output), trained.path)
         if not (paths or map_outputs.names_one_map(Path(output))):

@@ -8,7 +8,7 @@ from cnnpipe.pipeline.arguments import public
 from cnnpipe.pipeline.intake import quiet_decoders
 from cnnpipe.pipeline.mistakes import draw_evaluation
 from cnnpipe.pipeline.pictures import draw_features, draw_images, draw_maps
-from cnnpipe.pipeline.scene_pictures import draw_map, draw_scene
+from cnnpipe.pipeline.scene_pictures import draw_map, draw_scene, scene_behind
 from cnnpipe.plots import charts, pages
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.destination import plain_file
@@ -51,7 +51,7 @@ def show(
     if path.suffix.lower() != ".png":
         raise CnnpipeError(f"show writes PNG files, and {path} is not named so; use -o {path.stem}.png")
     asked = () if bands is None else as_bands(bands, "bands")
-    with plain_file(path, [source], 2**22) as temporary, quiet_decoders():
+    with plain_file(path, [source, *scene_behind(source)], 2**22) as temporary, quiet_decoders():
         pages.save(_draw(source, image, asked, as_count(seed, "seed", least=0)), temporary)
     return path
 

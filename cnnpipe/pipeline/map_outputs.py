@@ -56,7 +56,8 @@ def plan_outputs(sources: Sequence[Path], options: Reading, output: Path, model:
     if names_one_map(output) and len(scenes) > 1:
         raise CnnpipeError(f"there are {len(scenes):,} scenes, and {output} holds one map; name a folder with -o")
     is_one_scene = [image for image, _ in scenes] == list(sources[:1])
-    if not names_one_map(output) and (output.is_file() or (is_one_scene and output.suffix and not output.is_dir())):
+    looks_like_file = output.is_file() or str(output) == "-" or (is_one_scene and output.suffix and not output.is_dir())
+    if looks_like_file and not names_one_map(output):
         raise CnnpipeError(f"segment writes .tif, .png, .zarr or a folder, and {output} is none; name another with -o")
     planned = [(image, output if names_one_map(output) else output / name) for image, name in scenes]
     manifests = [source for source in sources if source.suffix.lower() in tables.SUFFIXES]

@@ -23,6 +23,7 @@ from cnnpipe.plots import overlays
 from cnnpipe.plots.overlays import NO_CLASS, SIDE
 from cnnpipe.running.progress import log
 from cnnpipe.store.artifact import Artifact, recorded_path
+from cnnpipe.store.metadata import peek
 from cnnpipe.store.scenes import ScenesArtifact
 
 _LABEL_OPACITY, _MAP_OPACITY = 0.6, 0.5
@@ -85,12 +86,19 @@ def _as_classes(numbers: Array, known: dict[int, int]) -> Array:
     return np.array([known.get(number, NO_CLASS) for number in found.tolist()])[positions]
 
 
+def scene_behind(path: Path) -> list[Path]:
+    """The scene that a map was made of, if this is a map and that is still there."""
+    notes = read_notes(path) if path.is_file() else peek(path)
+    scenes = [recorded_path(path, {"path": notes["source"]})] if notes.get("source") else []
+    return [scene for scene in scenes if scene.exists()]
+
+
 def draw_map(path: Path) -> Image.Image:
     """A scene beside the same with its map laid over it."""
     notes, values, step = _read_map(path)
     classes, names, colours = _map_classes(values, notes)
-    source = notes["source"] and recorded_path(path, {"path": notes["source"]})
-    if not source or not source.exists():
+    source = next(iter(scene_behind(path)), None)
+    if source is None:
         log.warning(f"the scene of {path} is gone, or was an array, so the map is drawn alone")
         blank = Image.new("RGB", overlays.picture_size(values.shape), "white")
         panel = overlays.painted(blank, overlays.enlarged_classes(classes, blank.size, classes.shape), colours, 1)

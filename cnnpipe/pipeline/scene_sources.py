@@ -74,7 +74,11 @@ def scene_pairs(sources: Mapping[str, Source], masks: Masks | None, options: Rea
 def _saved(array: Any, kind: str, folder: Path) -> Path:
     if isinstance(array, list | tuple):
         raise UsageError("a scene is one array (row, column[, channel]); save several as files, in one folder")
-    values = np.asarray(array)
+    if np.ma.is_masked(array) and kind == "scene":
+        raise UsageError(
+            "a masked scene cannot be saved as it is; fill it with an unused value, and name that as `nodata`"
+        )
+    values = array.astype(float).filled(np.nan) if np.ma.is_masked(array) else np.asarray(array)
     path = folder / f"{kind}-{hash_of_array(values)[:12]}.npy"
     with plain_file(path, [], values.nbytes) as temporary, temporary.open("wb") as file:
         np.save(file, values, allow_pickle=False)

@@ -1,6 +1,8 @@
 """What `segment` computes for one scene: its map, a block at a time."""
 
 import dataclasses
+import functools
+import math
 import os
 from pathlib import Path
 from typing import Any, Self
@@ -14,11 +16,10 @@ from cnnpipe.core.regions import Array, Region
 from cnnpipe.core.settings import SegmentSettings
 from cnnpipe.core.values import PathLike
 from cnnpipe.errors import CnnpipeError, UsageError
-from cnnpipe.formats.entries import Variable
 from cnnpipe.formats.scenes import fingerprints
 from cnnpipe.formats.scenes.georeference import Georeference
 from cnnpipe.formats.scenes.legend import Legend
-from cnnpipe.formats.scenes.rasters import from_variable, open_raster
+from cnnpipe.formats.scenes.rasters import from_array, open_raster
 from cnnpipe.pipeline.blocks import Job
 from cnnpipe.pipeline.scene import Scene
 from cnnpipe.pipeline.segmenters import Segmenter, segmenter_for
@@ -26,6 +27,8 @@ from cnnpipe.store.chunks import Chunking
 from cnnpipe.store.maps import DIMENSIONS
 from cnnpipe.store.models import ModelArtifact
 from cnnpipe.store.resumable import ResumableDraft
+
+_PARTS = np.ma.getdata, np.ma.getmaskarray
 
 
 class SegmentJob(Job):
@@ -38,32 +41,32 @@ class SegmentJob(Job):
         loading, classes = model.recipes[0].loading, model.model.classes
         self._level = loading.level if settings.level is None else settings.level
         if isinstance(source, Path):
-            self._stamp = fingerprints.stamp(source)
-            self._scene = Scene(open_raster(source, self._level, settings.layout), loading)
+            self._stamp, raster = fingerprints.stamp(source), open_raster(source, self._level, settings.layout)
         else:
-            self._stamp = hash_of([source.shape, source.dtype.name, hash_of_array(source)])
-            self._scene = Scene(
-                from_variable(Variable.of(Path("the array"), "array", source), settings.layout), loading
-            )
+            raster = from_array(source, settings.layout)
+        self._scene = Scene(raster, loading)
         if not settings.any_range:
             self._scene.require_usual_range()
 
         self.legend = None if classes is None else Legend.of(classes.tolist())
-        self.is_of_classes = self.legend is not None and not settings.probabilities
-        n_scores = len(model.model.intercept)
-        n_bands, dtype = (
-            (1, self.legend.values.dtype.name) if self.legend and self.is_of_classes else (n_scores, "float32")
-        )
+        n_bands, dtype = len(model.model.intercept), "float32"
+        if self.legend and not settings.probabilities:
+            n_bands, dtype = 1, self.legend.values.dtype.name
         size = segmenter.size(self._scene)
         block = tuple(map(min, segmenter.block(self._scene), size))
         self.chunking = Chunking((1, *size, n_bands), (1, *block, n_bands), dtype, DIMENSIONS)
-        self.content_hash = hash_of(
-            [self._stamp, model.content_hash, dataclasses.asdict(settings), cnnpipe.__version__]
-        )
-        finishing = block[0] * block[1] * (16 * n_scores if settings.probabilities else 16)
-        self.memory = segmenter.memory(self._scene).plus(
-            Memory(PYTHON_BYTES + self._scene.raster.held_bytes, finishing)
-        )
+        own = Memory(PYTHON_BYTES + raster.held_bytes, 16 * math.prod(self.chunking.chunks))
+        self.memory = segmenter.memory(self._scene).plus(own)
+
+    @functools.cached_property
+    def content_hash(self) -> str:  # type: ignore[override]
+        """An array is hashed only if its map is written."""
+        source = self.source
+        if isinstance(source, Path):
+            content = [self._stamp]
+        else:
+            content = [source.dtype.name, repr(source.shape), *(hash_of_array(part(source)) for part in _PARTS)]
+        return hash_of([content, self._model.content_hash, dataclasses.asdict(self._settings), cnnpipe.__version__])
 
     @property
     def georeference(self) -> Georeference:
@@ -71,9 +74,9 @@ class SegmentJob(Job):
 
     def notes(self, output: Path) -> dict[str, Any]:
         """What a map says of itself, so that `show` can lay it over its scene."""
-        source = (
-            os.path.relpath(self.source.resolve(), output.resolve().parent) if isinstance(self.source, Path) else None
-        )
+        source = None
+        if isinstance(self.source, Path):
+            source = os.path.relpath(self.source.resolve(), output.resolve().parent)
         legend = {"classes": None} if self.legend is None else self.legend.as_notes()
         return legend | {
             "source": source,
@@ -87,7 +90,7 @@ class SegmentJob(Job):
         scores, missing = self._segmenter.score(self._scene, region[1:3])
         if self.legend is None:
             values, blank = scores, np.nan
-        elif self.is_of_classes:
+        elif not self._settings.probabilities:
             values, blank = self.legend.values.take(_winners(scores))[..., None], self.legend.missing
         else:
             shares = self._model.model.probabilities(np.pad(scores, [(0, 0), (0, 0), (1, 0)]))

@@ -1,9 +1,11 @@
 """One image of any size, as its file stores it. TIFF, Zarr and .npy are read by windows, and the others whole."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from cnnpipe.core.regions import Array, Region, Shape, describe
 from cnnpipe.errors import CnnpipeError
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from cnnpipe.formats.images.tiffs import TiffImage
 
 MOST_SIDE = 2**20
+_ARRAY = Path("the array")
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Raster:
         with reading(self.name, "an image"):
             values = self.select(window)
             is_valid = self.select_validity(window).reshape(values.shape[:2]) if self.select_validity else None
+        if values.dtype.kind not in "buif":
+            raise CnnpipeError(f"{self.name} holds {values.dtype} values, which are not real numbers")
         return StoredImage(self.name, values, self.declared, is_valid)
 
 
@@ -72,7 +77,7 @@ def open_raster(path: Path, level: int = 0, layout: str | None = None) -> Raster
             return raster
     _require_level(path, level, 1)
     if path.suffix.lower() in variables.SUFFIXES:
-        return from_variable(_only_image(path, list(variables.open_variables(path).values())), layout)
+        return _from_variable(_only_image(path, list(variables.open_variables(path).values())), layout)
     return Raster.of(open_picture(str(path), layout))
 
 
@@ -117,7 +122,7 @@ def _has_windows(tiff: "TiffImage") -> bool:
     """Whether its pages hold the image's own rows and columns, upright."""
     page = tiff.parts[0].keyframe
     n_samples = sum(len(part.pages) for part in tiff.parts) * page.samplesperpixel
-    is_plain = not tiff.needs_pillow or (page.bitspersample == 1 and not tiff.declared.is_inverted)
+    is_plain = not tiff.needs_pillow or page.bitspersample == 1
     return is_plain and tiff.orientation == 1 and tiff.shape == (page.imagelength, page.imagewidth, n_samples)
 
 
@@ -125,7 +130,7 @@ def _open_zarr(path: Path, level: int, layout: str | None) -> Raster:
     finest = _only_image(path, open_zarr(path))
     levels = [finest, *finest.coarser_levels]
     _require_level(path, level, len(levels))
-    full, chosen = from_variable(finest, layout), from_variable(levels[level], layout)
+    full, chosen = _from_variable(finest, layout), _from_variable(levels[level], layout)
     reduction = full.shape[0] / chosen.shape[0], full.shape[1] / chosen.shape[1]
     return Raster(chosen.name, chosen.shape, chosen.select, chosen.declared, reduction=reduction, n_levels=len(levels))
 
@@ -137,7 +142,16 @@ def _only_image(path: Path, found: list[Variable]) -> Variable:
     return images[0]
 
 
-def from_variable(variable: Variable, layout: str | None = None) -> Raster:
+def from_array(array: Array, layout: str | None = None) -> Raster:
+    """Where a masked array lacks any band, the pixel is missing."""
+    raster = _from_variable(Variable.of(_ARRAY, "array", np.ma.getdata(array)), layout)
+    if not np.ma.is_masked(array):
+        return raster
+    holes = _from_variable(Variable.of(_ARRAY, "array", np.ma.getmaskarray(array)), layout)
+    return replace(raster, select_validity=lambda window: ~np.asarray(holes.select(window).any(axis=2)))
+
+
+def _from_variable(variable: Variable, layout: str | None = None) -> Raster:
     """An array of one image. Where nothing names its axes, the bands come last unless they are plainly first."""
     shape = variable.shape
     if layout is None and len(shape) == 2:
