@@ -140,10 +140,8 @@ def load_images(
                 draft, holdout, seed
             )
     listing = list_entries(arguments)
-    entries, draft = (
-        listing.entries,
-        Draft(output, "load-images", source_files=[*listing.files, *listing.reading.files_read]),
-    )
+    entries = listing.entries
+    draft = Draft(output, "load-images", source_files=[*listing.files, *listing.reading.files_read])
     if holdout and any(entry.split == "test" for entry in entries):
         raise CnnpipeError("the sources already have test images; drop --holdout, or load only the training images")
 

@@ -43,10 +43,8 @@ class PixelScores:
         scene = held(scene, scene.read(source), source)
         for scale in sorted({step.scale for step in self._steps}):
             own = [layer for layer in self._layers if layer.step.scale == scale]
-            small, needed = (
-                shrinking(scene, scale),
-                hull(layer.step.shrunk_region(region, self._shape) for layer in own),
-            )
+            small = shrinking(scene, scale)
+            needed = hull(layer.step.shrunk_region(region, self._shape) for layer in own)
             small = held(small, small.read(needed), needed)
             for layer in own:
                 layer.add(small, region, scores)

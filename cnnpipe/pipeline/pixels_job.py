@@ -84,11 +84,9 @@ class PixelsJob(Job):
         if settings.symmetry != "none" and not self._layer.can_turn:
             raise CnnpipeError(f"--symmetry on scenes needs square patches, which {features.path} lacks; drop it")
         self._recipe = Recipe(loading, (step,))
-        self._scenes, self._places, self._turns = (
-            scenes["scene"],
-            scenes["place"],
-            choose_turns(scenes["split"], settings.symmetry),
-        )
+        self._scenes = scenes["scene"]
+        self._places = scenes["place"]
+        self._turns = choose_turns(scenes["split"], settings.symmetry)
 
         shape = len(scenes), *self._recipe.output_shape
         self.chunking = Chunking(shape, (min(len(scenes), BLOCK_PIXELS), *shape[1:]), "float32", DIMENSIONS)

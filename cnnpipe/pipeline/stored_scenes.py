@@ -41,10 +41,8 @@ class StoredScenes:
             raise CnnpipeError(changes[0])
 
     def _open(self, number: int) -> Scene:
-        path, parameters = (
-            self.artifact.path_of(self.artifact.scenes[number]["image"]),
-            self.artifact.attributes["parameters"],
-        )
+        path = self.artifact.path_of(self.artifact.scenes[number]["image"])
+        parameters = self.artifact.attributes["parameters"]
         return Scene(open_raster(path, parameters["level"], parameters["layout"]), self._loading)
 
     def each_of(self, numbers: Array) -> Iterator[tuple[Scene, Array]]:

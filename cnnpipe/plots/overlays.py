@@ -63,10 +63,8 @@ def with_legend(panels: Sequence[Image.Image], title: str, names: Sequence[str],
     """The panels side by side or, if they are wide, one below the other. The legend goes underneath."""
     width, height = panels[0].width + _GAP, panels[0].height + _GAP
     n_across = 1 if width > 1.6 * height else len(panels)
-    total_width, legend_top = (
-        max(n_across * width, 2 * _ENTRY_WIDTH) + _GAP,
-        _LINE + _GAP + len(panels) // n_across * height,
-    )
+    total_width = max(n_across * width, 2 * _ENTRY_WIDTH) + _GAP
+    legend_top = _LINE + _GAP + len(panels) // n_across * height
     n_columns = total_width // _ENTRY_WIDTH
     picture = Image.new("RGB", (total_width, legend_top + _LINE * math.ceil(len(names) / n_columns) + _GAP), "white")
     draw, font = ImageDraw.Draw(picture), ImageFont.load_default(_SWATCH)

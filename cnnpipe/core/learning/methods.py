@@ -63,10 +63,8 @@ def learn(
     """Features from patches of some of the images, and an autoencoder's objective. `count_steps` may show progress."""
     rng, n_samples = np.random.default_rng(settings.seed), count_samples(maps.shape[1:], len(images), settings)
     patches = sample_patches(maps, images, settings.patch, n_samples, rng, parallel_map)
-    sample, steps = (
-        _Sample(patches, maps.scale, (*settings.patch, maps.shape[3])),
-        count_steps(settings.iterations or 0),
-    )
+    sample = _Sample(patches, maps.scale, (*settings.patch, maps.shape[3]))
+    steps = count_steps(settings.iterations or 0)
     if settings.method == "autoencoder":
         return _learn_autoencoder(sample, settings, steps, rng, parallel_map)
     return _learn_dictionary(sample, settings, steps, rng, parallel_map), None

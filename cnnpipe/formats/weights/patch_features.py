@@ -124,12 +124,10 @@ def _unpack(theta: Array, size: int, order: Order | None) -> tuple[Array, Array,
 
 def matlab_variables(features: Features) -> dict[str, Array]:
     """An autoencoder as the variables of STL10Features.mat."""
-    decoder, decoder_bias, whitening, mean = (
-        features.decoder,
-        features.decoder_bias,
-        features.whitening,
-        features.mean_patch,
-    )
+    decoder = features.decoder
+    decoder_bias = features.decoder_bias
+    whitening = features.whitening
+    mean = features.mean_patch
     at = np.argsort(matlab_positions(features.patch_shape))
     variables = {"W": features.weights[:, at], "b": features.hidden_bias[:, None]}
     if decoder is not None and decoder_bias is not None:
