@@ -99,8 +99,8 @@ def test_the_accurate_recipe():
 
 
 def test_the_tutorial_and_the_python_pages():
-    images, labels = stripes(40, side=70, n_classes=2)
-    save_class_folders("photos", images[:, :66], np.array(["birch", "oak"])[labels])
+    images, labels = stripes(40, side=22, n_classes=2)
+    save_class_folders("photos", images[:, :20], np.array(["birch", "oak"])[labels])
     save_picture("new/leaf.jpg", images[0])
     Path("fixes.csv").write_text("path,label\nphotos/oak/1.png,birch\n")
     shell("bash", "-eo", "pipefail", "-c", code_blocks("tutorial.md", "sh"))
