@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from cnnpipe.core.regions import Array, Shape
+from cnnpipe.plots.bands import usual_bands
 from cnnpipe.plots.sheets import stretched
 
 SIDE = 900
@@ -21,10 +22,9 @@ def picture_size(size: Shape) -> tuple[int, int]:
 
 
 def scene_picture(values: Array, missing: Array, size: tuple[int, int]) -> Image.Image:
-    """8-bit pictures as they are. Other scenes show three bands, each stretched, the later ones redder."""
+    """8-bit pictures as they are. Other scenes show three bands, each stretched."""
     n_bands = values.shape[2]
-    bands = [0, 1, 2] if n_bands == 3 else [2, 1, 0] if n_bands < 10 else [n_bands // 4, n_bands // 7, n_bands // 14]
-    shown = values[..., np.minimum(bands, n_bands - 1)]
+    shown = values[..., np.resize(usual_bands(n_bands, values.dtype == np.uint8), 3) - 1]
     if (shown.dtype != np.uint8 or n_bands > 3) and not missing.all():
         planes = [stretched(band, *np.percentile(band[~missing], [1, 99])) for band in np.moveaxis(shown, 2, 0)]
         shown = np.rint(255 * np.dstack(planes))
