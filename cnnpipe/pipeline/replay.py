@@ -81,7 +81,7 @@ class Replay:
     @property
     def memory(self) -> Memory:
         """A block is what one thread holds: two batches, with their temporaries."""
-        n_values = self._values_an_image * min(_MOST_BATCH_IMAGES, max(1, _BATCH_VALUES // self._values_an_image))
+        n_values = self._values_an_image * self._most_batch_images
         return Memory(NUMBA_BYTES * any(self._chains), 16 * n_values + 32 * MiB)
 
     @property
@@ -89,9 +89,12 @@ class Replay:
         kept = {layer.steps: layer.kept_values for chain in self._chains if chain for layer in chain.layers}
         return sum(kept.values()) + sum(math.prod(loading.shape) for loading in self._intakes)
 
+    @property
+    def _most_batch_images(self) -> int:
+        return min(_MOST_BATCH_IMAGES, max(1, _BATCH_VALUES // self._values_an_image))
+
     def _batches(self, entries: Sequence[Entry], n_threads: int) -> list[slice]:
-        most_images = min(_MOST_BATCH_IMAGES, _BATCH_VALUES // self._values_an_image)
-        return spans(len(entries), min(most_images, max(4, len(entries) // n_threads)))
+        return spans(len(entries), min(self._most_batch_images, max(4, len(entries) // n_threads)))
 
     def _load(self, entries: Sequence[Entry], span: slice) -> dict[Loading, Batch]:
         batches = {loading: intake.batch(entries, span) for loading, intake in self._intakes.items()}

@@ -1,12 +1,11 @@
 """A scene with classes laid over it, and their legend. Drawn with Pillow alone."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from cnnpipe.core.regions import Array, Shape
+from cnnpipe.core.regions import Array, Shape, ceil_div
 from cnnpipe.plots.bands import usual_bands
 from cnnpipe.plots.sheets import stretched
 
@@ -66,7 +65,7 @@ def with_legend(panels: Sequence[Image.Image], title: str, names: Sequence[str],
     total_width = max(n_across * width, 2 * _ENTRY_WIDTH) + _GAP
     legend_top = _LINE + _GAP + len(panels) // n_across * height
     n_columns = total_width // _ENTRY_WIDTH
-    picture = Image.new("RGB", (total_width, legend_top + _LINE * math.ceil(len(names) / n_columns) + _GAP), "white")
+    picture = Image.new("RGB", (total_width, legend_top + _LINE * ceil_div(len(names), n_columns) + _GAP), "white")
     draw, font = ImageDraw.Draw(picture), ImageFont.load_default(_SWATCH)
     draw.text((_GAP, _GAP - 2), " ".join(title.split()), "black", font)
     for index, panel in enumerate(panels):

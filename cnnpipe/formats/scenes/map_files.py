@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from cnnpipe.core.maps import Maps
-from cnnpipe.core.regions import Array, pieces, whole
+from cnnpipe.core.regions import Array, ceil_div, pieces, whole
 from cnnpipe.core.scenes import thinned
 from cnnpipe.formats.scenes.georeference import NOWHERE, Georeference
 from cnnpipe.formats.scenes.legend import Legend
@@ -60,7 +60,7 @@ def write_tiff(path: Path, result: Map, threads: int) -> None:
 
 def _tiles(values: Maps) -> Iterator[Array]:
     """Several are read at once, so that each stored block is read once."""
-    width = TILE * math.ceil((values.chunks or values.shape)[2] / TILE)
+    width = TILE * ceil_div((values.chunks or values.shape)[2], TILE)
     for region in pieces(whole(values.shape), (1, TILE, width, values.shape[3])):
         strip = values.read(region)[0]
         for left in range(0, strip.shape[1], TILE):

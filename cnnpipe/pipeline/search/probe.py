@@ -10,7 +10,7 @@ from cnnpipe.core.learning.methods import learn
 from cnnpipe.core.loading import Loading
 from cnnpipe.core.maps import Maps
 from cnnpipe.core.recipe import Recipe
-from cnnpipe.core.regions import Array, spans
+from cnnpipe.core.regions import Array, ceil_div, spans
 from cnnpipe.core.settings import ConvolutionSettings, LearningSettings, PoolingSettings, Symmetry
 from cnnpipe.core.steps.chain import Chain
 from cnnpipe.core.steps.convolution import Convolution
@@ -42,7 +42,7 @@ class Probe:
         """The probe's tables, up to its last convolution."""
         stack, outputs, _ = probe_design(self._images.shape[1:])
         recipes = {IMAGES: Recipe(Loading(self._images.shape[1:], "float32", None, None, 1.0))}
-        teaching = Maps.of(self._images[:: math.ceil(len(self._images) / _LEARNING_IMAGES)])
+        teaching = Maps.of(self._images[:: ceil_div(len(self._images), _LEARNING_IMAGES)])
         with standing_threads(self._n_threads) as parallel_map:
             for name, table in needed_for(stack, list(outputs)).items():
                 recipe = recipes[table["maps"]]

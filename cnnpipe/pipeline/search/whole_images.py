@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from cnnpipe.core.linear.search import Trial
-from cnnpipe.core.regions import Array, Size, describe
+from cnnpipe.core.regions import Array, Size, ceil_div, describe
 from cnnpipe.core.sizes import fitted
 from cnnpipe.errors import BadImageError
 from cnnpipe.formats.entries import Entry
@@ -72,7 +72,7 @@ def working_size(entries: Sequence[Entry], largest_side: int = _LARGEST_SIDE) ->
     """The training images' usual size, or their shape at an area that the stack can afford."""
     teaching = [entry for entry in entries if entry.split == "train"] or entries
     sizes = []
-    for entry in teaching[:: math.ceil(len(teaching) / _IMAGES_MEASURED)]:
+    for entry in teaching[:: ceil_div(len(teaching), _IMAGES_MEASURED)]:
         try:
             sizes.append(entry.open().values.shape[:2])
         except BadImageError:  # load-images names it, or skips it.
