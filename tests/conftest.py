@@ -11,7 +11,8 @@ import cnnpipe
 from tests.helpers import load_filters, stripes
 
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-for inherited in ("MAKEFLAGS", "MAKELEVEL"):
+# Without bytecode, each of hundreds of commands would compile its modules again.
+for inherited in ("MAKEFLAGS", "MAKELEVEL", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(inherited, None)
 
 

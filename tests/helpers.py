@@ -11,9 +11,11 @@ import zarr
 from PIL import Image
 
 import cnnpipe
+from tests.forked import run_forked
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("CNNPIPE_DATA", ROOT.parent / "shared" / "data"))
+_TIMEOUT = 280
 _MAY_SKIP = not DATA.exists() and not os.environ.get("CI")  # In CI, such tests run and fail.
 needs_data = pytest.mark.skipif(_MAY_SKIP, reason="the real data sets are absent; set CNNPIPE_DATA")
 
@@ -23,15 +25,22 @@ def start(*arguments, **settings):
     return subprocess.Popen(["cnnpipe", *map(str, arguments)], **pipes | settings)
 
 
-def shell(*command, code=0, **settings):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=280, **settings)
+def _checked(done, code):
     assert done.returncode == code, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
 
 
-def run(*arguments, **settings):
-    return shell("cnnpipe", *arguments, **settings)
+def shell(*command, code=0, **settings):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=_TIMEOUT, **settings)
+    return _checked(done, code)
+
+
+def run(*arguments, code=0, **settings):
+    """Any of `subprocess.run`'s settings make it start afresh, as `start` and the examples always do."""
+    if settings:
+        return shell("cnnpipe", *arguments, code=code, **settings)
+    return _checked(run_forked(["cnnpipe", *map(str, arguments)], _TIMEOUT), code)
 
 
 def refused(*arguments, **settings):
