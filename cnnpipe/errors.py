@@ -1,6 +1,7 @@
 """The errors a user can cause. Each message names the file, the cause and the remedy."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -30,9 +31,9 @@ class DamageError(CnnpipeError):
 
 
 def missing_extra(extra: str, purpose: str) -> CnnpipeError:
-    return CnnpipeError(
-        f"{purpose} needs the '{extra}' extra: run pip install \".[{extra}]\" in cnnpipe's source folder"
-    )
+    """This Python's pip finds cnnpipe installed, from wherever it came, and adds only what the extra names."""
+    install = f'{sys.executable} -m pip install "cnnpipe[{extra}]"'
+    return CnnpipeError(f"{purpose} needs the '{extra}' extra: run {install}")
 
 
 @contextmanager

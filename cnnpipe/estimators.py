@@ -1,8 +1,8 @@
 """scikit-learn estimators on images in memory. They need the `sklearn` extra, and write no files."""
 
 import contextlib
-import inspect
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -44,6 +44,7 @@ def _in_keywords() -> Iterator[None]:
         raise _RefusalError(error.in_keywords if isinstance(error, SettingError) else str(error)) from error
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class PatchFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Learns patch features in `fit`, and convolves and pools them in `transform`.
 
@@ -77,37 +78,30 @@ class PatchFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     (20, 20)
     """
 
-    def __init__(
-        self,
-        *,
-        method: str = "autoencoder",
-        count: int = 400,
-        patch: SizeLike = 8,
-        samples: int = 100_000,
-        seed: int = 0,
-        epsilon: float = 0.1,
-        iterations: int | None = None,
-        decay: float | None = None,
-        sparsity: float | None = None,
-        sparsity_weight: float | None = None,
-        activation: str | None = None,
-        alpha: float | None = None,
-        variance_floor: float | None = None,
-        normalize: bool | None = None,
-        padding: str = "valid",
-        stride: SizeLike = 1,
-        pool_size: SizeLike | None = None,
-        pool_stride: SizeLike | None = None,
-        grid: SizesLike | None = None,
-        op: str = "mean",
-        power: float = 1.0,
-        symmetry: str = "none",
-        any_range: bool = False,
-        threads: int | None = None,
-    ) -> None:
-        given = locals()
-        for name in inspect.signature(PatchFeatures).parameters:
-            setattr(self, name, given[name])
+    method: str = LearningSettings.method
+    count: int = LearningSettings.count
+    patch: SizeLike = 8
+    samples: int = LearningSettings.samples
+    seed: int = LearningSettings.seed
+    epsilon: float = LearningSettings.epsilon
+    iterations: int | None = None
+    decay: float | None = None
+    sparsity: float | None = None
+    sparsity_weight: float | None = None
+    activation: str | None = None
+    alpha: float | None = None
+    variance_floor: float | None = None
+    normalize: bool | None = None
+    padding: str = "valid"
+    stride: SizeLike = 1
+    pool_size: SizeLike | None = None
+    pool_stride: SizeLike | None = None
+    grid: SizesLike | None = None
+    op: str = "mean"
+    power: float = 1.0
+    symmetry: str = "none"
+    any_range: bool = False
+    threads: int | None = None
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Learn the features.

@@ -25,11 +25,19 @@ def _become_command(command, environment, output_paths):
     main()
 
 
-def run_forked(command, timeout):
+def run_forked(commands, timeout):
+    """All at once. Each gives a `CompletedProcess`."""
     with tempfile.TemporaryDirectory() as folder:
-        output_paths = Path(folder, "stdout"), Path(folder, "stderr")
-        process = _FORKS.Process(target=_become_command, args=(command, dict(os.environ), output_paths))
-        process.start()
-        process.join(timeout)
-        process.kill()
-        return subprocess.CompletedProcess(command, process.exitcode, *(path.read_text() for path in output_paths))
+        started = []
+        for number, command in enumerate(commands):
+            output_paths = Path(folder, f"{number}.out"), Path(folder, f"{number}.err")
+            process = _FORKS.Process(target=_become_command, args=(command, dict(os.environ), output_paths))
+            process.start()
+            started.append((command, process, output_paths))
+        return [_finished(*run, timeout) for run in started]
+
+
+def _finished(command, process, output_paths, timeout):
+    process.join(timeout)
+    process.kill()
+    return subprocess.CompletedProcess(command, process.exitcode, *(path.read_text() for path in output_paths))

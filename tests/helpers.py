@@ -40,7 +40,11 @@ def run(*arguments, code=0, **settings):
     """Any of `subprocess.run`'s settings make it start afresh, as `start` and the examples always do."""
     if settings:
         return shell("cnnpipe", *arguments, code=code, **settings)
-    return _checked(run_forked(["cnnpipe", *map(str, arguments)], _TIMEOUT), code)
+    return _checked(run_at_once([arguments])[0], code)
+
+
+def run_at_once(commands):
+    return run_forked([["cnnpipe", *map(str, arguments)] for arguments in commands], _TIMEOUT)
 
 
 def refused(*arguments, **settings):

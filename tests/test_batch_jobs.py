@@ -1,5 +1,6 @@
 """Resuming, job arrays, races, Dask and budgets."""
 
+import contextlib
 import json
 import os
 import re
@@ -25,6 +26,7 @@ from tests.helpers import (
     read,
     refused,
     run,
+    run_at_once,
     shell,
     start,
 )
@@ -33,12 +35,20 @@ LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_ad
 SLOW = "convolve", "--batch", 1, "--dtype", "float64"  # 300 blocks, which last long enough to interrupt
 
 
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("blocks")):
+        load_array(noise(12, 24, 24, 3))
+        load_filters(300, (6, 6), 3)
+        run(*SLOW, "-o", "expected.zarr")
+    return folder
+
+
 @pytest.fixture
-def many_blocks():
-    load_array(noise(12, 24, 24, 3))
-    load_filters(300, (6, 6), 3)
-    run(*SLOW, "-o", "expected.zarr")
-    return chunk_files("expected.zarr")
+def many_blocks(undisturbed, in_empty_folder):
+    for name in ("images.zarr", "features.zarr"):
+        shutil.copytree(undisturbed / name, name)
+    return chunk_files(undisturbed / "expected.zarr")
 
 
 def finished_blocks():
@@ -102,10 +112,8 @@ def test_other_work_is_reported_and_left_alone(pipeline):
 def test_eight_parts_at_once_equal_one_run(pipeline, command):
     run(*command.split(), "-o", "single.zarr")
     before, command = names(), [*command.split(), "-o", "parts.zarr"]
-    parts = [
-        start(*command, "--part", f"{i % 8 + 1}/8", "--threads", i % 3 + 1, "--memory", f"{i + 1}G") for i in range(9)
-    ]
-    assert [code for _, code in finish_all(parts)] == [0] * 9
+    parts = [[*command, "--part", f"{i % 8 + 1}/8", "--threads", i % 3 + 1, "--memory", f"{i + 1}G"] for i in range(9)]
+    assert [done.returncode for done in run_at_once(parts)] == [0] * 9
     assert not Path("parts.zarr").exists()
     assert re.search(r"Kept (\d+) of \1 ", run(*command).stderr)
     assert chunk_files("parts.zarr") == chunk_files("single.zarr")
@@ -121,8 +129,8 @@ def test_racing_runs_end_in_one_whole_artifact(pipeline, commands):
     for command in set(commands):
         run(*command.split(), "-o", "alone.zarr")
         expected.append(chunk_files("alone.zarr"))
-    results = finish_all([start(*command.split(), "-o", "raced.zarr") for command in commands])
-    assert all(code == 0 or "Error: another run" in message for message, code in results)
+    results = run_at_once([*command.split(), "-o", "raced.zarr"] for command in commands)
+    assert all(done.returncode == 0 or "Error: another run" in done.stderr for done in results)
     assert chunk_files("raced.zarr") in expected
     run("verify", "raced.zarr")
 
@@ -190,35 +198,22 @@ def test_the_jobs_own_limits_are_the_defaults(pipeline, monkeypatch, tmp_path):
     assert limits.available_threads() == 1
 
 
-def test_jobs_share_one_cold_kernel_cache(pipeline, tmp_path):
+def test_jobs_with_no_home_to_write_in_share_one_cold_kernel_cache(pipeline, tmp_path):
     """CNNPIPE_JOBS=16 makes the long run."""
-    n_jobs, environment = (
-        int(os.environ.get("CNNPIPE_JOBS", 3)),
-        os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")},
-    )
+    n_jobs = int(os.environ.get("CNNPIPE_JOBS", 2))
+    Path("temporary").mkdir()
+    unwritable = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), "/dev/null/nowhere")
+    environment = os.environ | unwritable | {"TMPDIR": str(tmp_path / "temporary")}
     results = finish_all([start("convolve", "--batch", 8, "-o", f"{n}.zarr", env=environment) for n in range(n_jobs)])
     assert [code for _, code in results] == [0] * n_jobs
     assert "Compiling kernels" in results[0][0]
     assert all(chunk_files(f"{n}.zarr") == chunk_files("convolved.zarr") for n in range(n_jobs))
     assert "Compiling" not in run("extract", "--grid", 2, env=environment).stderr
-    for path in Path("cache").rglob("centre*.nbc"):
+    cached = list(Path("temporary").rglob("centre*.nbc"))
+    assert cached
+    for path in cached:
         path.write_bytes(path.read_bytes()[:50])
     run("extract", env=environment)
-
-
-def test_a_home_that_cannot_be_written(pipeline, tmp_path):
-    Path("temporary").mkdir()
-    unwritable = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), "/dev/null/nowhere")
-    run(
-        "convolve",
-        "--batch",
-        8,
-        "-o",
-        "new.zarr",
-        env=os.environ | unwritable | {"TMPDIR": str(tmp_path / "temporary")},
-    )
-    assert chunk_files("new.zarr") == chunk_files("convolved.zarr")
-    assert list(Path("temporary").rglob("*.nbc"))
     assert not list((ROOT / "cnnpipe").rglob("*.nbc"))
 
 

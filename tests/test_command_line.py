@@ -116,9 +116,9 @@ def test_a_command_mirrors_its_function_and_is_documented(name):
 
 def test_a_missing_extra_says_how_to_install_it(pipeline):
     Path("a.heic").write_bytes(b"\0\0\0\x18ftypheic")
-    assert 'pip install ".[plot]"' in without("matplotlib", "show", "model.zarr", "-o", "a.png")
-    assert 'pip install ".[dask]"' in without("distributed", "pool", "--scheduler", "tcp://127.0.0.1:1")
-    assert 'pip install ".[heic]"' in without("pillow_heif", "load-images", "a.heic", "--skip-bad")
+    assert 'pip install "cnnpipe[plot]"' in without("matplotlib", "show", "model.zarr", "-o", "a.png")
+    assert 'pip install "cnnpipe[dask]"' in without("distributed", "pool", "--scheduler", "tcp://127.0.0.1:1")
+    assert 'pip install "cnnpipe[heic]"' in without("pillow_heif", "load-images", "a.heic", "--skip-bad")
     assert not list(Path().glob("*.partial-*"))
 
 

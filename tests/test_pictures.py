@@ -121,6 +121,24 @@ def test_bands_are_chosen_and_stretched(n_bands, dtype, asked, drawn, note):
     assert lines[-1].startswith(note)
 
 
+def test_a_scene_and_its_map_are_drawn_as_images_are():
+    scene = np.random.default_rng(0).uniform(1, 2, (30, 30, 13)) * np.linspace(300, 1500, 13)
+    scene[15:] = np.nan
+    strokes = np.zeros((30, 30), np.uint8)
+    strokes[14] = [1, 2] * 15
+    cnnpipe.train(cnnpipe.load_images(scene, masks=strokes, ignore=0), decay=1)
+    np.save("scene.npy", scene)
+    drawn = scene[:15, :, [7, 3, 2]]
+    low, high = np.percentile(drawn, [0.5, 99.5], axis=(0, 1))
+    expected = 255 * np.clip((drawn - low) / (high - low), 0, 1)
+    for artifact in ("images.zarr", cnnpipe.segment("scene.npy", output="map.tif")):
+        pixels, lines = shown(artifact, bands="8,4,3")
+        np.testing.assert_allclose(pixels[38:458:30, 12:912:30], expected[:14], atol=1)
+        assert (pixels[488:938, 12:912] == 255).all()
+        assert lines[1:3] == ["1", "2"]
+        assert lines[3].startswith("Bands 8, 4, 3 as red, green and blue. Each band is stretched")
+
+
 def test_dark_images_with_highlights_are_lifted():
     image = np.random.default_rng(0).uniform(500, 1500, (16, 16, 13))
     image[0] = 3000

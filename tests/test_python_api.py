@@ -89,6 +89,12 @@ def test_the_estimator_gives_the_stages_values(learning, pooling):
     assert len(estimator.get_feature_names_out()) == values.shape[1]
 
 
+def test_the_estimator_has_the_stages_defaults():
+    stages = cnnpipe.load_images, cnnpipe.learn_features, cnnpipe.extract
+    defaults = {name: given.default for stage in stages for name, given in inspect.signature(stage).parameters.items()}
+    assert PatchFeatures().get_params().items() <= defaults.items()
+
+
 def test_the_estimator_takes_no_axis_for_another():
     estimator = PatchFeatures(method="patches", count=3, patch=3, samples=200, grid=1)
     channels_first = clone(estimator).fit_transform(IMAGES.transpose(0, 3, 1, 2))

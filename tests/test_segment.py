@@ -154,7 +154,7 @@ def test_every_kind_of_output_holds_the_same_map_and_can_be_shown(model):
     pictures = [
         np.array(Image.open(cnnpipe.show(path, output="shown.png"))) for path in ("maps/a.tif", "a.png", "a.zarr")
     ]
-    assert all(np.array_equal(picture[30:], pictures[0][30:]) for picture in pictures)
+    assert all(np.array_equal(picture[38:], pictures[0][38:]) for picture in pictures)  # Below the title.
     assert pictures[0].shape[1] > 1800
     with pytest.raises(CnnpipeError, match="is an input"):
         cnnpipe.show("maps/a.tif", output="scenes/a.png")

@@ -1,6 +1,8 @@
 """The stages' reports, as lines for people."""
 
 import itertools
+import json
+import math
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -12,13 +14,11 @@ from cnnpipe.running.text import count_table, listed, table
 
 Report: TypeAlias = dict[str, Any]
 
-_MOST_MATRIX_CLASSES = 30
+_MOST_MATRIX_CLASSES, _MOST_RANGES = 30, 12
 _NAME_WIDTH, _LINE_WIDTH = 19, 110
 
 
 def echo(report: Report, as_json: bool, lines: Callable[[Report], Iterable[str]]) -> None:
-    import json
-
     click.echo(json.dumps(report, indent=2) if as_json else "\n".join(lines(report)))
 
 
@@ -93,7 +93,7 @@ def plan(report: Report) -> Iterator[str]:
     yield _field("Bytes", f"{report['bytes']:,} ({format_bytes(report['bytes'])})")
     yield _field("Files", f"{report['files']:,}")
     yield _field("Blocks", f"{report['blocks']:,} of {_shape(report['chunks'])}, {report['blocks_to_do']:,} to do")
-    most, least = (-(-report[key] // 2**20) for key in ("memory", "least_memory"))
+    most, least = (math.ceil(report[key] / 2**20) for key in ("memory", "least_memory"))
     yield _field("Memory", f"at most {most} MiB; it could run in {least} MiB")
 
 
@@ -134,9 +134,12 @@ def _lines(name: str, lines: Iterable[str]) -> Iterator[str]:
 
 
 def _ranges(numbers: list[int]) -> str:
-    runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    texts = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
-    return ", ".join(texts[:12]) + (", …" if len(texts) > 12 else "")
+    """Such as "0-3, 7". Along a run, a number stays the same distance from its position."""
+    texts = []
+    for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        first, *rest = (number for _, number in run)
+        texts.append(f"{first}-{rest[-1]}" if rest else str(first))
+    return ", ".join(texts[:_MOST_RANGES]) + (", …" if len(texts) > _MOST_RANGES else "")
 
 
 def description(report: Report) -> Iterator[str]:

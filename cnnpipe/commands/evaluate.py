@@ -187,7 +187,9 @@ def _choose(dataset: Rows, trained: ModelArtifact, split: str, skip_seen: bool) 
     if not seen.any() or split == "train":
         return chosen
     leaked = seen & (dataset.columns["split"] == "test")
-    if (leaked.any() and not skip_seen) or (skip_seen and (seen == chosen).all()):
+    if skip_seen and (seen == chosen).all():
+        raise CnnpipeError(f"{trained.path} was trained on all these images of {dataset.name}; test on others")
+    if leaked.any() and not skip_seen:
         raise CnnpipeError(
             f"{trained.path} was trained on {np.count_nonzero(leaked):,} of the test images in {dataset.name}, such "
             f"as {dataset.columns['id'][leaked.argmax()]}; test on others, or leave these out with --skip-seen"

@@ -82,7 +82,11 @@ def _save_mat(file: Path, variables: dict[str, Any]) -> None:
 
 def _cells(name: str, values: Iterable[Any]) -> list[str]:
     as_text = safe_id if name == "id" else safe_text
-    return [as_text(value) if isinstance(value, str) else "" if math.isnan(value) else str(value) for value in values]
+    return [as_text(value) if isinstance(value, str) else _number_cell(value) for value in values]
+
+
+def _number_cell(value: float) -> str:
+    return "" if math.isnan(value) else str(value)
 
 
 def _maps_csv(path: Path, file: Path) -> None:
@@ -167,9 +171,8 @@ def _evaluation_csv(path: Path, file: Path) -> None:
     columns["probability"] = np.full(len(columns["id"]), np.nan)
     if chunking := evaluation.chunkings.get("probability"):
         for number in range(chunking.n_chunks):
-            columns["probability"][chunking.region(number)[0]] = evaluation.read_chunk("probability", number).max(
-                axis=1
-            )
+            images = chunking.region(number)[0]
+            columns["probability"][images] = evaluation.read_chunk("probability", number).max(axis=1)
     rows = zip(*(_cells(name, values.tolist()) for name, values in columns.items()), strict=True)
     with file.open("w", newline="", encoding="utf-8") as opened:
         opened.writelines(_csv_line(row) + "\n" for row in (columns, *rows))

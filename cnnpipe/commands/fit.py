@@ -182,6 +182,7 @@ def _finish(workshop: Workshop, found: Found, model: Path) -> None:
     workshop.run(found.stack, model)
     log.info(f"Chose {found.choice}; see {path}.")
     log.info(f"{_validated(model)}; band statistics alone give {found.baseline:.3f}.")
+    log.info("The same images made the choices, so that runs high: report the test score that evaluate gives.")
 
 
 def _validated(model: Path) -> str:

@@ -32,8 +32,8 @@ def show(
     image : int
         Whose convolved or pooled maps to draw, or which scene, counted from 0.
     bands : int, str or sequence, optional
-        One, two or three bands of images or filters to draw, counted from 1, as in "8,4,3". By default, those most
-        likely to be red, green and blue.
+        One, two or three bands of images, scenes or filters to draw, counted from 1, as in "8,4,3". By default, those
+        most likely to be red, green and blue.
     seed : int
         Picks the images of a contact sheet.
 
@@ -66,13 +66,12 @@ def _draw(source: Path, image: int, bands: tuple[int, ...], seed: int) -> Image.
             return draw_maps(maps, image, bands, seed) if maps.recipe.steps else draw_images(maps, bands, seed)
         case "evaluation":
             return draw_evaluation(Artifact(source), bands)
-        case _ if bands:
-            raise UsageError(f"`bands` applies to images, maps, features and evaluations, and {source} is none of them")
         case "scenes":
-            return draw_scene(ScenesArtifact(source), image)
+            return draw_scene(ScenesArtifact(source), image, bands)
         case "segmentation":
-            return draw_map(source)
+            return draw_map(source, bands)
+    if bands:
+        raise UsageError(f"`bands` applies to images, scenes and filters, and {source} is a model")
     model = Artifact(source)
-    return charts.training_curves(
-        model.attributes["training"], model.attributes["parameters"]["decay"], model["weights"]
-    )
+    training, decay = model.attributes["training"], model.attributes["parameters"]["decay"]
+    return charts.training_curves(training, decay, model["weights"])

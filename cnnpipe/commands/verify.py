@@ -87,7 +87,7 @@ def _check_values(maps: MapsArtifact, n_samples: int, rng: np.random.Generator) 
     """From what was convolved if that is still there, or else from what was pooled."""
     roles = [role for role in ("source", "maps") if role in maps.attributes["inputs"]]
     present = [MapsArtifact(maps.input_path(role)) for role in roles if maps.has_input(role)]
-    source = next((maps for maps in present if not maps.is_deferred), None)
+    source = next((earlier for earlier in present if not earlier.is_deferred), None)
     if source is None:
         log.warning(f"its input {maps.input_path(roles[0])} is gone or has changed, so only the chunks were checked")
         return {"inputs_gone": True}

@@ -1,6 +1,7 @@
 """What `show` draws for scenes and for their maps, reading only as much as a picture can hold."""
 
 import functools
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,10 @@ from cnnpipe.formats.scenes.legend import Legend
 from cnnpipe.formats.scenes.map_files import read_notes
 from cnnpipe.formats.scenes.rasters import Raster, open_raster
 from cnnpipe.pipeline.mask_opener import MaskOpener
-from cnnpipe.pipeline.scene import decoded, glimpse
+from cnnpipe.pipeline.scene import decoded, first_pixel, glimpse
 from cnnpipe.pipeline.stored_scenes import StoredScenes
-from cnnpipe.plots import overlays
+from cnnpipe.plots import overlays, pages
+from cnnpipe.plots.bands import Bands
 from cnnpipe.plots.overlays import NO_CLASS, SIDE
 from cnnpipe.running.progress import log
 from cnnpipe.store.artifact import Artifact, recorded_path
@@ -30,36 +32,44 @@ _LABEL_OPACITY, _MAP_OPACITY = 0.6, 0.5
 _N_SHADES = 8
 
 
-def _thinned(read: Any, shape: Shape) -> tuple[Array, int]:
+def _thinned(read: Callable[[Region], Array], shape: Shape) -> tuple[Array, int]:
     """Windows of something (row, column, band) as one small array, with the pixels between its own."""
     step = max(1, max(shape[:2]) // SIDE)
     return thinned(Maps((1, *shape), lambda region: read(region[1:3])[None]), step).read_all()[0], step
 
 
-def _scene_picture(path: Path, level: int, layout: str | None, choices: Choices | None = None) -> Image.Image:
-    """From the coarsest level that fills the picture."""
+def _scene_picture(
+    path: Path, level: int, layout: str | None, asked: Sequence[int], choices: Choices | None = None
+) -> tuple[Image.Image, str]:
+    """From the coarsest level that fills the picture, with a note on its bands and their stretch."""
     raster = open_raster(path, level, layout)
     size = overlays.picture_size(raster.shape)
     for coarser in range(level + 1, raster.n_levels):
         if max((smaller := open_raster(path, coarser, layout)).shape[:2]) >= SIDE:
             raster = smaller
     choices = choices or Choices(band_count=glimpse(raster).band_count)
+    pixel = first_pixel(raster, choices)
+    n_bands, is_8_bit = pixel.shape[2], pixel.dtype == np.uint8
+    bands = Bands.choose(asked, choices.bands or range(1, n_bands + 1), is_8_bit)
 
     def read(window: Region) -> Array:
         """With a last band that marks the missing pixels."""
         values, missing = decoded(raster.read(window), choices)
-        return np.dstack([values, np.zeros(values.shape[:2], bool) if missing is None else missing])
+        marks = np.zeros(values.shape[:2], bool) if missing is None else missing
+        return np.dstack([values[..., bands.channels], marks])
 
-    values, _ = _thinned(read, (*raster.shape[:2], read((slice(0, 1), slice(0, 1))).shape[2]))
-    return overlays.scene_picture(values[..., :-1], values[..., -1] > 0, size)
+    values, _ = _thinned(read, (*raster.shape[:2], len(bands.drawn) + 1))
+    picture, stretch = overlays.scene_picture(values[..., :-1], values[..., -1] > 0, is_8_bit and n_bands <= 3, size)
+    return picture, f"{bands.describe(pixel.shape)} {stretch}".strip()
 
 
-def draw_scene(artifact: ScenesArtifact, number: int) -> Image.Image:
+def draw_scene(artifact: ScenesArtifact, number: int, bands: Sequence[int]) -> Image.Image:
+    """One scene with its labels laid over it."""
     if not 0 <= number < len(artifact.scenes):
         raise CnnpipeError(f"{artifact.path} has scenes 0 to {len(artifact.scenes) - 1}; --image {number} is not one")
     record, scene, labels = artifact.scenes[number], StoredScenes(artifact).scene(number), artifact["label"]
     layout, size = artifact.attributes["parameters"]["layout"], np.array(record["size"])
-    picture = _scene_picture(artifact.path_of(record["image"]), scene.loading.level, layout, scene.choices)
+    picture, note = _scene_picture(artifact.path_of(record["image"]), scene.loading.level, layout, bands, scene.choices)
     legend = Legend.of(natural_order(labels[labels != ""]))
 
     classes = np.full(picture.size[::-1], NO_CLASS)
@@ -72,7 +82,7 @@ def draw_scene(artifact: ScenesArtifact, number: int) -> Image.Image:
         classes = overlays.with_dots(classes, artifact["place"][own] / size, class_numbers(labels[own], legend.classes))
     title = f"{Path(record['id']).name} ({record['split']})"
     panel = overlays.painted(picture, classes, legend.colours, _LABEL_OPACITY)
-    return overlays.with_legend([panel], title, legend.classes, legend.colours)
+    return pages.page(overlays.with_legend([panel], legend.classes, legend.colours), title, note)
 
 
 def _mask_numbers(artifact: ScenesArtifact, path: Path, raster: Raster) -> tuple[Array, int]:
@@ -93,7 +103,7 @@ def scene_behind(path: Path) -> list[Path]:
     return [scene for scene in scenes if scene.exists()]
 
 
-def draw_map(path: Path) -> Image.Image:
+def draw_map(path: Path, bands: Sequence[int]) -> Image.Image:
     """A scene beside the same with its map laid over it."""
     notes, values, step = _read_map(path)
     classes, names, colours = _map_classes(values, notes)
@@ -102,11 +112,11 @@ def draw_map(path: Path) -> Image.Image:
         log.warning(f"the scene of {path} is gone, or was an array, so the map is drawn alone")
         blank = Image.new("RGB", overlays.picture_size(values.shape), "white")
         panel = overlays.painted(blank, overlays.enlarged_classes(classes, blank.size, classes.shape), colours, 1)
-        return overlays.with_legend([panel], path.name, names, colours)
-    picture = _scene_picture(source, notes["level"], notes["layout"])
+        return pages.page(overlays.with_legend([panel], names, colours), path.name)
+    picture, note = _scene_picture(source, notes["level"], notes["layout"], bands)
     extent = np.divide(notes["scene_size"], notes["step"]) / step
     panel = overlays.painted(picture, overlays.enlarged_classes(classes, picture.size, extent), colours, _MAP_OPACITY)
-    return overlays.with_legend([picture, panel], f"{source.name} and {path.name}", names, colours)
+    return pages.page(overlays.with_legend([picture, panel], names, colours), f"{source.name} and {path.name}", note)
 
 
 def _read_map(path: Path) -> tuple[dict[str, Any], Array, int]:

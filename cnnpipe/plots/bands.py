@@ -17,7 +17,7 @@ _COLOURS = {1: "grey", 2: "magenta and green", 3: "red, green and blue"}
 _TRACE_COLOURS = {1: "blue", 2: "blue and orange", 3: "blue, orange and green"}
 
 
-def usual_bands(n_bands: int, is_8_bit: bool = False) -> tuple[int, ...]:
+def _usual_bands(n_bands: int, is_8_bit: bool) -> tuple[int, ...]:
     """Those most likely to be red, green and blue, counted from 1. Sensors list theirs by rising wavelength."""
     if n_bands <= 3 or (is_8_bit and n_bands == 4):  # A photograph, perhaps with infrared after its colours.
         return (1, 2, 3)[:n_bands]
@@ -43,7 +43,7 @@ class Bands:
             are_all = list(held) == list(range(1, len(held) + 1))
             choices = f"1 to {len(held)}" if are_all else ",".join(map(str, held))
             raise SettingError(f"there is no band {absent[0]} to draw; choose `bands` from {choices}")
-        usual = [held[position - 1] for position in usual_bands(len(held), is_8_bit)]
+        usual = [held[position - 1] for position in _usual_bands(len(held), is_8_bit)]
         return cls(tuple(asked or usual), tuple(held))
 
     @property

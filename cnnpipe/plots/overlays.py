@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageOps
 
-from cnnpipe.core.regions import Array, Shape, ceil_div
-from cnnpipe.plots.bands import usual_bands
-from cnnpipe.plots.sheets import stretched
+from cnnpipe.core.regions import Array, Shape
+from cnnpipe.plots import pages, sheets
+from cnnpipe.plots.bands import exposed
 
 SIDE = 900
 NO_CLASS = -1
-_GAP, _LINE, _SWATCH, _ENTRY_WIDTH = 8, 24, 16, 200
+_GAP, _SWATCH, _NAME_WIDTH = 8, 18, 170
 
 
 def picture_size(size: Shape) -> tuple[int, int]:
@@ -20,15 +20,15 @@ def picture_size(size: Shape) -> tuple[int, int]:
     return max(1, round(size[1] * zoom)), max(1, round(size[0] * zoom))
 
 
-def scene_picture(values: Array, missing: Array, size: tuple[int, int]) -> Image.Image:
-    """8-bit pictures as they are. Other scenes show three bands, each stretched."""
-    n_bands = values.shape[2]
-    shown = values[..., np.resize(usual_bands(n_bands, values.dtype == np.uint8), 3) - 1]
-    if (shown.dtype != np.uint8 or n_bands > 3) and not missing.all():
-        planes = [stretched(band, *np.percentile(band[~missing], [1, 99])) for band in np.moveaxis(shown, 2, 0)]
-        shown = np.rint(255 * np.dstack(planes))
-    picture = Image.fromarray(np.where(missing[..., None], 255, shown).astype(np.uint8))
-    return picture.resize(size, Image.Resampling.NEAREST if picture.width < size[0] else Image.Resampling.BOX)
+def scene_picture(values: Array, missing: Array, is_photograph: bool, size: tuple[int, int]) -> tuple[Image.Image, str]:
+    """Up to three bands (row, column, band), with a note on their stretch. Missing pixels are white."""
+    shown, note = np.ones(values.shape), ""
+    if not missing.all():
+        present = values[~missing] / (255 if is_photograph else 1)
+        as_one_column, note = exposed(present[None, :, None], is_photograph)
+        shown[~missing] = as_one_column[0, :, 0]
+    picture = sheets.coloured(shown)
+    return picture.resize(size, Image.Resampling.NEAREST if picture.width < size[0] else Image.Resampling.BOX), note
 
 
 def enlarged_classes(classes: Array, size: tuple[int, int], extent: Sequence[float]) -> Array:
@@ -58,20 +58,15 @@ def painted(scene: Image.Image, classes: Array, colours: Array, opacity: float) 
     return Image.fromarray(np.rint(cover * colours[classes] + (1 - cover) * below).astype(np.uint8))
 
 
-def with_legend(panels: Sequence[Image.Image], title: str, names: Sequence[str], colours: Array) -> Image.Image:
+def with_legend(panels: Sequence[Image.Image], names: Sequence[str], colours: Array) -> Image.Image:
     """The panels side by side or, if they are wide, one below the other. The legend goes underneath."""
-    width, height = panels[0].width + _GAP, panels[0].height + _GAP
-    n_across = 1 if width > 1.6 * height else len(panels)
-    total_width = max(n_across * width, 2 * _ENTRY_WIDTH) + _GAP
-    legend_top = _LINE + _GAP + len(panels) // n_across * height
-    n_columns = total_width // _ENTRY_WIDTH
-    picture = Image.new("RGB", (total_width, legend_top + _LINE * ceil_div(len(names), n_columns) + _GAP), "white")
-    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(_SWATCH)
-    draw.text((_GAP, _GAP - 2), " ".join(title.split()), "black", font)
-    for index, panel in enumerate(panels):
-        picture.paste(panel, (_GAP + index % n_across * width, _LINE + _GAP + index // n_across * height))
-    for index, (name, colour) in enumerate(zip(names, colours.tolist(), strict=True)):
-        left, top = _GAP + index % n_columns * _ENTRY_WIDTH, legend_top + index // n_columns * _LINE
-        draw.rectangle((left, top + 2, left + _SWATCH, top + 2 + _SWATCH), tuple(colour), "black")
-        draw.text((left + _SWATCH + _GAP, top), " ".join(name.split())[:20], "black", font)
-    return picture
+    are_wide = panels[0].width > 1.6 * panels[0].height
+    body = sheets.sheet(panels, 1 if are_wide else len(panels), _GAP)
+    entries = [_legend_entry(name, tuple(colour)) for name, colour in zip(names, colours.tolist(), strict=True)]
+    n_across = max(2, body.width // (entries[0].width + _GAP))
+    return pages.stacked(body, sheets.sheet(entries, n_across, _GAP), gap=_GAP)
+
+
+def _legend_entry(name: str, colour: tuple[int, ...]) -> Image.Image:
+    swatch = ImageOps.expand(Image.new("RGB", (_SWATCH, _SWATCH), colour), 1, pages.INK)
+    return pages.beside(swatch, pages.text(name, _NAME_WIDTH, 15), gap=_GAP)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cnnpipe.core.regions import Array
+from cnnpipe.core.regions import Array, ceil_div
 from cnnpipe.plots import pages, sheets
 
 _RISING = np.array([(15, 10, 50), (95, 35, 125), (200, 65, 95), (248, 150, 60), (252, 245, 180)]) / 255
@@ -18,14 +18,13 @@ _MOST_DEVIATIONS = 2.5
 _MOST_TICKS = 16
 
 
-def _coloured(shares: Array, palette: Array) -> Array:
+def _in_palette(shares: Array, palette: Array) -> Array:
     stops = np.linspace(0, 1, len(palette))
     return np.stack([np.interp(shares, stops, levels) for levels in palette.T], axis=-1)
 
 
 def _cells(shares: Array, palette: Array, size: tuple[int, int]) -> Image.Image:
-    colours = np.rint(255 * _coloured(shares, palette)).astype(np.uint8)
-    return Image.fromarray(colours).resize(size, Image.Resampling.NEAREST)
+    return sheets.coloured(_in_palette(shares, palette)).resize(size, Image.Resampling.NEAREST)
 
 
 def _key(palette: Array, low: str, high: str) -> Image.Image:
@@ -43,7 +42,7 @@ def map_grid(maps: Array, n_across: int) -> Image.Image:
     tiles = []
     for channel, values in enumerate(np.moveaxis(maps, 2, 0)):
         shares = sheets.stretched(values, low, high) if shares_scale else sheets.stretched(values)
-        colours = shares[..., None] if is_trace else _coloured(shares, _RISING)
+        colours = shares[..., None] if is_trace else _in_palette(shares, _RISING)
         tiles.append(sheets.captioned(sheets.tile(colours, side), str(channel)))
     grid = sheets.sheet(tiles, n_across)
     if is_trace:
@@ -89,7 +88,7 @@ def _bars(values: Array, step: int) -> Image.Image:
 def _ticks(n_channels: int, step: int, period: int) -> Image.Image:
     picture = Image.new("RGB", (step * n_channels + 30, 20), "white")
     draw = ImageDraw.Draw(picture)
-    for channel in range(0, n_channels, period * -(-n_channels // (period * _MOST_TICKS))):
+    for channel in range(0, n_channels, period * ceil_div(n_channels, period * _MOST_TICKS)):
         draw.line((channel * step, 0, channel * step, 12), pages.FAINT_INK)
         draw.text((channel * step + 3, 0), str(channel), pages.INK, pages.font(12))
     return picture

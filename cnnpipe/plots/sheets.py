@@ -27,12 +27,17 @@ def is_signal(shape: Sequence[int]) -> bool:
     return shape[0] == 1 and shape[1] > 1
 
 
+def coloured(values: Array) -> Image.Image:
+    """Values (row, column, channel) in 0..1. One channel is grey, and two are magenta and green."""
+    colours = values[..., np.arange(3) % values.shape[2]]
+    return Image.fromarray(np.rint(255 * colours).astype(np.uint8))
+
+
 def tile(values: Array, side: int) -> Image.Image:
-    """Values (row, column, channel) in 0..1, about `side` pixels long. Two channels are magenta and green."""
+    """Values (row, column, channel) in 0..1, about `side` pixels long."""
     if is_signal(values.shape):
         return _trace(values[0], (max(side, _TRACE_SIZE[0]), max(side // 3, _TRACE_SIZE[1])))
-    colours = values[..., np.arange(3) % values.shape[2]]
-    picture = Image.fromarray(np.rint(255 * colours).astype(np.uint8))
+    picture = coloured(values)
     zoom = side / max(picture.size)
     is_blocky = zoom >= 2  # Then each value is a square of whole pixels.
     zoom = math.floor(zoom) if is_blocky else zoom

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from cnnpipe.core.maps import Maps
-from cnnpipe.core.regions import Array, whole
+from cnnpipe.core.regions import Array, ceil_div, whole
 from cnnpipe.errors import SettingError
 
 _SAMPLE_VALUES = 2**22
-_SAMPLE_IMAGES = 256
+_LEAST_SAMPLE_IMAGES, _SAMPLE_IMAGES = 16, 256
 _SAMPLE_SIDE = 128
 _CLIPPED_PERCENT = 2
 _DIMMEST_PHOTOGRAPHS = 0.5  # Of full scale, at their brightest.
@@ -48,7 +48,7 @@ def plain_bands(n_bands: int, n_wanted: int, picks: Sequence[int] = ()) -> Bands
     if not picks and n_bands > n_wanted:
         return None
     given = picks or range(n_bands)
-    n_passes = -(-len(given) // n_wanted)
+    n_passes = ceil_div(len(given), n_wanted)
     return Bands(n_bands, tuple(np.resize(given, n_passes * n_wanted).tolist()))
 
 
@@ -95,8 +95,9 @@ def sample_pieces(images: Maps, indices: Array) -> list[Array]:
     """Scaled windows of evenly spaced images among `indices`, from all over each image if they are few and large."""
     _, rows, columns, n_bands = images.shape
     height, width = min(rows, _SAMPLE_SIDE), min(columns, _SAMPLE_SIDE)
-    n_windows = len(indices) * -(-rows // height) * -(-columns // width)
-    count = int(np.clip(_SAMPLE_VALUES // (height * width * n_bands), 16, _SAMPLE_IMAGES).clip(max=n_windows))
+    n_windows = len(indices) * ceil_div(rows, height) * ceil_div(columns, width)
+    n_affordable = max(_LEAST_SAMPLE_IMAGES, _SAMPLE_VALUES // (height * width * n_bands))
+    count = min(n_affordable, _SAMPLE_IMAGES, n_windows)
     chosen = indices[np.arange(count) * len(indices) // count]
     corners = np.random.default_rng(0).integers(0, (rows - height + 1, columns - width + 1), (count, 2))
     windows = [
