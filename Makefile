@@ -11,7 +11,7 @@ demo: $(VENV)/.plot $(VENV)/.digits
 	$(MAKE) --no-print-directory -f examples/demo.mk WORK=work/demo
 
 test: $(VENV)/.test $(VENV)/.digits
-	$(VENV)/bin/pytest -n auto --maxprocesses 8
+	$(VENV)/bin/pytest -n auto --maxprocesses 8 --dist worksteal
 
 test-slurm: $(VENV)/.test
 	tests/slurm/with-cluster.sh $(VENV)/bin/pytest -m slurm

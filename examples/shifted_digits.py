@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 from digits import load_digits
@@ -11,9 +12,9 @@ import cnnpipe
 SHIFTS = range(4)
 GRIDS = (21, 3, 2, 1)  # The maps are 21×21, so the first does no pooling at all.
 
-os.makedirs(sys.argv[1], exist_ok=True)  # noqa: PTH103
+Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
 os.chdir(sys.argv[1])
-images, labels = load_digits()
+images, labels = (values[::2] for values in load_digits())  # Half of them show it as well.
 is_test = np.arange(len(images)) % 5 == 0
 np.savez("train.npz", images=images[~is_test], labels=labels[~is_test])
 for shift in SHIFTS:

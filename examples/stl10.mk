@@ -2,6 +2,7 @@
 #
 #     STL10=folder    an unpacked stl10_binary/, instead of the 2.6 GB download
 #     FEATURES=file   features to load, instead of learning them
+#     LEARN=options   for learn-features, such as '--method kmeans'
 #
 # STL-10 is by Adam Coates, Honglak Lee and Andrew Ng.
 
@@ -19,7 +20,7 @@ stl10: $(filter $(WORK)/stl10_binary,$(STL10))
 ifdef FEATURES
 	cnnpipe load-features "$$FEATURES" -o "$$WORK/$(BANK).zarr"
 else
-	cnnpipe -C "$$WORK" learn-features
+	cnnpipe -C "$$WORK" learn-features $(LEARN)
 endif
 	cnnpipe -C "$$WORK" extract --features $(BANK).zarr --pool-size 19
 	cnnpipe -C "$$WORK" train

@@ -80,9 +80,11 @@ def test_stl10_binary_files_resize_to_the_reduced_set():
     assert column("images.zarr", "label")[:n_train] == [("airplane", "car", "cat", "dog")[n] for n in labels]
 
 
-@pytest.mark.parametrize("features", [[], [f"FEATURES={DATA / 'STL10Features.mat'}"]])
+@pytest.mark.parametrize(
+    "features", ["LEARN=--iterations 10", f"FEATURES={DATA / 'STL10Features.mat'}"], ids=["learned", "loaded"]
+)
 def test_make_stl10_on_the_sample(features):
-    done = shell("make", "-f", ROOT / "examples/stl10.mk", f"STL10={DATA / 'stl10-binary-sample'}", *features)
+    done = shell("make", "-f", ROOT / "examples/stl10.mk", f"STL10={DATA / 'stl10-binary-sample'}", features)
     assert "Accuracy" in done.stdout
     assert attributes("work/stl10/pooled.zarr")["recipe"]["steps"][1]["size"] == [19, 19]
 
