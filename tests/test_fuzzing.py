@@ -2,7 +2,6 @@
 
 import contextlib
 import gzip
-import os
 import random
 import struct
 from pathlib import Path
@@ -13,8 +12,8 @@ import cnnpipe
 from cnnpipe.formats.entries import Reading
 from cnnpipe.formats.sources import read_source
 from tests.helpers import noise, save_picture
+from tests.mutations import N_MUTATIONS, mutated
 
-N_MUTATIONS = int(os.environ.get("CNNPIPE_MUTATIONS", 100))
 IDX = struct.pack(">4I", 0x803, 3, 4, 4) + noise(48).tobytes()
 IDX_LABELS = struct.pack(">2I", 0x801, 3) + b"\0\1\2"
 SOURCES = {
@@ -24,15 +23,6 @@ SOURCES = {
     "ppm": {"a.ppm": b"P6 # a remark\n2 2 1023\n" + b"\1\2" * 12},
     "cifar10": {"data_batch_1.bin": b"\1" + noise(3072).tobytes(), "batches.meta.txt": b"a\nb\n"},
 }
-
-
-def mutated(content, rng):
-    content = bytearray(content)
-    for _ in range(rng.randint(1, 3)):
-        at = rng.randrange(rng.choice([min(16, len(content)), len(content)]) + 1)
-        new = rng.choice([b"", b"\0", b"\0" * 4, b"\xff" * 4, b"0", b"null", b"[", rng.randbytes(1)])
-        content[at : at + rng.choice([0, len(new), len(new), len(content)])] = new
-    return bytes(content)
 
 
 @pytest.mark.parametrize("kind", SOURCES)

@@ -269,3 +269,49 @@ def test_real_masks():
     assert np.array_equal(from_raster, from_shapes)
     with pytest.raises(CnnpipeError, match="soft edges"):
         cnnpipe.load_images(DATA / "magnetic-tile/MT_Blowhole", masks=DATA / "magnetic-tile/MT_Blowhole")
+
+
+@pytest.mark.parametrize("transform", [UTM["transform"], rasterio.Affine(20, 5, 462_000, 5, -20, 1_741_000)])
+def test_a_map_keeps_the_place_that_files_beside_its_scene_give(transform):
+    image, truth = landscape(20, 60)
+    cnnpipe.train(load_scene(image, truth), decay=0.1)
+    save_geotiff("a.tif", image, transform=transform, profile="baseline", tfw=True)
+    Path("a.tif.aux.xml").unlink()
+    save_picture("b.jpg", image)
+    Path("b.JGW").write_bytes(Path("a.tfw").read_bytes().replace(b".", b",").replace(b"\n", b"\r\n"))
+    Path("b.prj").write_text(rasterio.CRS.from_user_input(UTM["crs"]).to_wkt(version="WKT1_ESRI"))
+    with rasterio.open("c.png", "w", "PNG", 60, 20, 3, UTM["crs"], transform, "uint8") as file:
+        file.write(np.moveaxis(image, 2, 0))
+    for scene, code in (("a.tif", None), ("b.jpg", 32615), ("c.png", 32615)):
+        with rasterio.open(cnnpipe.segment(scene, output="map.tif")) as result:
+            assert result.transform.almost_equals(transform)
+            assert (result.crs and result.crs.to_epsg()) == code
+
+
+@pytest.mark.parametrize("ignore", [255, "#FFFFFF"])
+def test_the_value_that_training_ignored_is_ignored_in_evaluation(ignore):
+    image, truth = landscape(30, 60)
+    mask = np.where(strokes_of(truth), truth == 3, np.uint8(255))
+    cnnpipe.train(load_scene(image, mask, ignore=ignore), decay=0.1)
+    report = cnnpipe.evaluate(data=image[:, ::-1], masks=mask[:, ::-1])
+    assert (report["classes"], report["images"]) == (["0", "1"], np.count_nonzero(mask < 255))
+
+
+def test_a_test_scene_takes_the_type_of_the_training_scenes():
+    image, truth = landscape(20, 30)
+    tifffile.imwrite("floats.tif", (image[::-1] - 0.3).astype(np.float32) / 255, photometric="rgb")
+    save_picture("bytes.png", image)
+    save_picture("mask.png", truth)
+    Path("list.csv").write_text("path,mask,split\nfloats.tif,mask.png,test\nbytes.png,mask.png,train\n")
+    values, is_test = read(cnnpipe.load_images("list.csv")), read("images.zarr", "split") == "test"
+    assert values.dtype == np.uint8
+    assert np.array_equal(values[is_test, 0, 0], image[::-1][*read("images.zarr", "place")[is_test].T])
+
+
+def test_a_manifest_from_another_machine_finds_its_masks():
+    image, truth = landscape(20, 30)
+    for path, pixels in {"img/a.png": image, "img/b.png": image[::-1], "truth/a.png": truth}.items():
+        save_picture(path, pixels)
+    Path("list.csv").write_text("path,mask\nD:\\set\\img\\a.png,D:\\set\\Truth\\a.PNG\nD:\\set\\img\\b.png,NA\n")
+    assert [scene["split"] for scene in attributes(cnnpipe.load_images("list.csv"))["scenes"]] == ["train", "unlabeled"]
+    assert np.array_equal(labels_of(), as_labels(truth))

@@ -1,6 +1,7 @@
 """An output replaces no source, and stays within its memory."""
 
 import csv
+import os
 import re
 import shutil
 from pathlib import Path
@@ -9,7 +10,20 @@ import numpy as np
 import pytest
 
 import cnnpipe
-from tests.helpers import attributes, load_array, noise, peak_memory, read, refused, save_class_folders, stripes
+from cnnpipe.store.destination import plain_file
+from tests.helpers import (
+    attributes,
+    load_array,
+    names,
+    noise,
+    peak_memory,
+    read,
+    refused,
+    save_class_folders,
+    save_picture,
+    stripes,
+)
+from tests.scene_helpers import landscape
 
 
 def survives(path, command, *arguments, **options):
@@ -95,3 +109,35 @@ def test_the_least_memory_that_is_named_is_enough_for_a_thousand_classes(loss):
         expected = rows @ read("model.zarr", "weights").T + read("model.zarr", "intercept")
         np.testing.assert_allclose(read("evaluation.zarr", "score"), expected, atol=1e-9)
         assert attributes("evaluation.zarr")["report"]["accuracy"] == np.mean(expected.argmax(axis=1) == labels)
+
+
+def test_scenes_and_whatever_came_with_them_survive():
+    for name in ("a", "b"):
+        image, truth = landscape(20, 60)
+        save_picture(f"scenes/{name}.png", image if name == "a" else image[::-1])
+        save_picture(f"truth/{name}.png", truth if name == "a" else truth[::-1])
+    Path("list.csv").write_text("path,mask\nscenes/a.png,truth/a.png\n")
+    cnnpipe.train(cnnpipe.load_images("list.csv"), decay=0.1)
+    assert survives("list.csv", cnnpipe.export, "images.zarr")
+    assert survives("truth/a.png", cnnpipe.segment, image)
+    cnnpipe.evaluate(data="scenes/b.png", masks="truth/b.png")
+    assert survives("truth/b.png", cnnpipe.show, "evaluation.zarr")
+    with pytest.raises(cnnpipe.CnnpipeError, match="there are 2 scenes"):
+        cnnpipe.segment("scenes", output="scenes/b.png")
+    for _ in range(2):  # The second run takes no map for a scene.
+        cnnpipe.segment("scenes", output="scenes")
+    assert sorted(path.name for path in Path("scenes").iterdir()) == ["a.png", "a.tif", "b.png", "b.tif"]
+
+
+def test_a_rerun_clears_the_file_that_a_killed_run_was_writing():
+    load_array(noise(4, 8, 8, 3))
+    if not (child := os.fork()):
+        with plain_file(Path("rows.csv"), [], 0) as temporary:
+            temporary.write_text("half")
+            os._exit(1)
+    os.waitpid(child, 0)
+    assert len(names()) == 2
+    with plain_file(Path("rows.csv"), [], 0) as alive:
+        alive.write_text("whole")
+        cnnpipe.export("images.zarr", output="rows.csv")
+    assert (names(), Path("rows.csv").read_text()) == (["images.zarr", "rows.csv"], "whole")

@@ -209,3 +209,19 @@ def test_a_label_table_for_another_split_matches_nothing():
         Path("labels.csv").write_text(f"path,breed\n{key},a\n")
         with pytest.raises(cnnpipe.CnnpipeError, match=r"no row of labels\.csv matches"):
             cnnpipe.load_images("train", labels="labels.csv", label_column="breed")
+
+
+def test_a_table_sets_the_splits_at_loading_and_a_blank_label_trains_nothing():
+    save_class_folders("photos", noise(4, 8, 8, 3), "aabb")
+    for name in ("4", "5"):
+        save_picture(f"photos/{name}.png", noise(8, 8, 3, seed=int(name)))
+    Path("labels.csv").write_text("id,label,split\n1,a,test\n2,b,train\n4,,train\n5,b,\n")
+    cnnpipe.load_images("photos", labels="labels.csv")
+    splits = dict(zip(column("images.zarr", "id"), column("images.zarr", "split"), strict=True))
+    by_number = [splits[name] for name in sorted(splits, key=lambda name: Path(name).stem)]
+    assert by_number == ["train", "test", "train", "train", "unlabeled", "train"]
+
+
+def test_a_no_break_space_makes_no_second_class():
+    with pytest.raises(cnnpipe.CnnpipeError, match=r"'big cat' and 'big\\xa0cat' differ only"):
+        cnnpipe.load_images(noise(2, 4, 4, 3), labels=["big cat", "big\xa0cat"])

@@ -151,3 +151,12 @@ def test_arrays_are_sources():
     assert predictions(images[1]) == predictions(images[1:2].transpose(0, 3, 1, 2)) == ["y"]
     ragged = [noise(9, 7), noise(20, 30, 3)]
     assert read(cnnpipe.load_images(ragged, labels=[0.5, 2], size=6), "target").tolist() == [0.5, 2]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint16"])
+def test_test_images_take_the_type_of_the_training_images(dtype):
+    images, labels = stripes(12)
+    finer = ((images[6:] - 0.3).clip(0) * (257 if dtype == "uint16" else 1 / 255)).astype(dtype)
+    stored = read(cnnpipe.load_images(train=images[:6], test=finer, labels={"train": labels[:6], "test": labels[6:]}))
+    assert stored.dtype == np.uint8
+    assert np.array_equal(stored, images)

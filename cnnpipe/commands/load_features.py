@@ -12,7 +12,7 @@ from cnnpipe.core.values import BandsLike, NumbersLike, PathLike, SizeLike, as_s
 from cnnpipe.errors import UsageError
 from cnnpipe.formats.weights.patch_features import Order, read_features
 from cnnpipe.pipeline.arguments import public
-from cnnpipe.pipeline.pretrained import PretrainedNetwork, is_network
+from cnnpipe.pipeline.pretrained import PretrainedNetwork, files_of_features, is_network
 from cnnpipe.running.progress import log
 from cnnpipe.running.threads import limited_threads
 from cnnpipe.store.draft import Draft
@@ -85,7 +85,7 @@ def load_features(
             return _load_network(source, settings, images, output)
     if Path(source).exists() and (settings != NetworkSettings() or images is not None):
         raise UsageError(f"{source} holds patch features, which take only `patch` and `order`")
-    draft = Draft(output, "load-features", source_files=[Path(source), *Path(source).glob("*.npy")])
+    draft = Draft(output, "load-features", source_files=files_of_features(source))
     order = order and one_of(order, get_args(Order), "order")
     with limited_threads(threads), draft:
         features = read_features(Path(source), None if patch is None else as_size(patch, "patch"), order)
@@ -96,7 +96,7 @@ def load_features(
 
 def _load_network(source: PathLike, settings: NetworkSettings, images: PathLike | None, output: PathLike) -> Path:
     inputs = {} if images is None else {"maps": MapsArtifact.as_input(images)}
-    with Draft(output, "load-features", inputs, [Path(source)]) as draft:
+    with Draft(output, "load-features", inputs, files_of_features(source)) as draft:
         pretrained = PretrainedNetwork(source)
         network: Step = pretrained.step(settings)
         value_range = ValueRange()

@@ -136,17 +136,16 @@ def load_images(
     if scenes := list_scenes(arguments, Path(output)):
         draft = Draft(output, "load-images", source_files=scenes.files)
         with limited_threads(threads), quiet_decoders(), draft:
-            return SceneLoader(scenes.pairs, SceneSettings.of(arguments), settings, scenes.reading).load(
-                draft, holdout, seed
-            )
+            loader = SceneLoader(scenes.pairs, SceneSettings.of(arguments), settings, scenes.reading)
+            return loader.load(draft, holdout, seed)
     listing = list_entries(arguments)
     entries = listing.entries
-    draft = Draft(output, "load-images", source_files=[*listing.files, *listing.reading.files_read])
+    draft = Draft(output, "load-images", source_files=listing.files)
     if holdout and any(entry.split == "test" for entry in entries):
         raise CnnpipeError("the sources already have test images; drop --holdout, or load only the training images")
 
     with limited_threads(threads) as n_threads, quiet_decoders(), draft:
-        loaded = Loader(draft, settings, skip_bad, holdout, seed, flip, n_threads).load(entries)
+        loaded = Loader(draft, settings, skip_bad, holdout, seed, bool(flip), n_threads).load(entries)
         parameters = {"size": settings.size, "fit": fit or "crop", "holdout": holdout, "seed": seed, "flip": bool(flip)}
         peaks = float(np.median(loaded.columns["peak"])), float(loaded.columns["peak"].max())
         path = publish_maps(draft, loaded.columns, Recipe(loaded.loading), parameters, peaks=peaks)

@@ -7,7 +7,7 @@ import numpy as np
 from cnnpipe.core.regions import Array
 from cnnpipe.core.settings import SegmentSettings
 from cnnpipe.core.values import PathLike, SizeLike
-from cnnpipe.errors import CnnpipeError, UsageError
+from cnnpipe.errors import UsageError
 from cnnpipe.formats.scenes.legend import Legend
 from cnnpipe.pipeline import map_outputs
 from cnnpipe.pipeline.arguments import ArrayLike, public
@@ -108,11 +108,10 @@ def segment(
             values: Array = map_outputs.compute_whole(job, resources)[0]
             return values if probabilities else values[..., 0]
         if not paths:
+            map_outputs.require_fit_for_array(Path(output), trained.path)
             planned: Sequence[tuple[Path | Array, Path]] = [(np.asanyarray(source), Path(output))]
         else:
             planned = map_outputs.plan_outputs(paths, options, Path(output), trained.path)
-        if not (paths or map_outputs.names_one_map(Path(output))):
-            raise CnnpipeError(f"an array's map goes to a .tif, .png or .zarr, and {output} is none; rename it")
         plans = []
         for scene, path in track(planned, len(planned), "scenes"):
             job = job_for(scene)

@@ -44,6 +44,8 @@ def as_stored(values: Array, dtype: DTypeLike) -> Array:
 
 
 def rounded(values: Array, dtype: np.dtype[Any]) -> Array:
+    if dtype.kind == "b":
+        return values >= 0.5
     if dtype.kind != "f":
         values = np.clip(np.rint(values, dtype=np.float64), np.iinfo(dtype).min, np.iinfo(dtype).max)
     return values.astype(dtype)

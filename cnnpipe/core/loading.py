@@ -44,12 +44,18 @@ class Loading:
     band_count: int | None = None  # How many there were to choose from.
     has_alpha: bool = False  # Whether the sources' fourth band, which could have been infrared, is alpha.
     level: int = 0  # Of the scenes' pyramids.
+    ignored: str = ""  # The value that meant "no label" in the scenes' masks, if one was named.
     fill: tuple[float, ...] = ()  # What a scene's missing pixels become, as stored. Empty for whole images.
 
     @property
     def is_of_scenes(self) -> bool:
         """Then its shape is that of one pixel."""
         return bool(self.fill)
+
+    @property
+    def marker(self) -> float | None:
+        """`nodata` as a number."""
+        return None if self.nodata is None else float(self.nodata)
 
     @property
     def source_bands(self) -> int:
@@ -122,10 +128,10 @@ class Loading:
     def describe(self) -> str:
         bands = f" of bands {','.join(map(str, self.bands))}" if self.bands else ""
         if self.is_of_scenes:
-            return f"scenes of {self.shape[2]} {self.dtype} channels{bands}" + f", level {self.level}" * bool(
-                self.level
-            )
-        return f"{describe(self.shape)} {self.dtype} images{bands}" + (f" ({self.fit} to fit)" if self.fit else "")
+            level = f", level {self.level}" if self.level else ""
+            return f"scenes of {self.shape[2]} {self.dtype} channels{bands}{level}"
+        fit = f" ({self.fit} to fit)" if self.fit else ""
+        return f"{describe(self.shape)} {self.dtype} images{bands}{fit}"
 
 
 def _cleaned(pixels: Array, name: str) -> Array:

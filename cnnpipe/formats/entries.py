@@ -81,7 +81,7 @@ class Reading:
     group_from: re.Pattern[str] | None = None
     known_classes: set[str] = field(default_factory=set)  # From --classes, a model, or the sources before this one.
     passed_over: collections.Counter[str] = field(default_factory=collections.Counter)
-    files_read: list[Path] = field(default_factory=list)  # The files of arrays that were found in folders.
+    files_read: list[Path] = field(default_factory=list)  # Those that no id names: arrays in folders, scenes and masks.
 
     def pass_over(self, kind: str, count: int) -> None:
         if count:
@@ -98,6 +98,11 @@ def reading(path: object, kind: str, error_type: type[CnnpipeError] = CnnpipeErr
     except Exception as error:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise error_type(f"{path} cannot be read as {kind}: {cause}") from error
+
+
+def require_exists(path: Path) -> None:
+    if not path.exists():
+        raise CnnpipeError(f"{path} does not exist; check the path")
 
 
 def require_sane_size(name: object, shape: Sequence[int]) -> None:

@@ -31,7 +31,7 @@ def find_files(rows: list[Row], manifest: Path) -> list[str]:
     typed = [manifest.parent / os.fsdecode(row.key.encode()) for row in rows]
     spellings = _Spellings()
     found = [only_match(spellings.of(path), row, manifest) for path, row in zip(typed, rows, strict=True)]
-    if not any(found):  # The table names no folders, or those of another machine.
+    if rows and not any(found):  # The table names no folders, or those of another machine.
         tree = list_images_in(manifest.parent, Reading())
         files = [str(folder.path / name) for folder in tree.walk() for name in folder.images]
         found = NameIndex(files, manifest).match(rows)

@@ -8,7 +8,7 @@ from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.arrays import binaries, variables
 from cnnpipe.formats.arrays.labelled import is_known_name, read_arrays, read_variables
 from cnnpipe.formats.arrays.zarr_stores import is_zarr
-from cnnpipe.formats.entries import Entry, Reading
+from cnnpipe.formats.entries import Entry, Reading, require_exists
 from cnnpipe.formats.folders import file_entry, read_folder
 from cnnpipe.formats.images import pictures
 from cnnpipe.formats.labels import tables
@@ -24,8 +24,7 @@ _SPLIT_ORDER = {split: place for place, split in enumerate(("train", "", "test",
 
 
 def read_source(path: Path, options: Reading) -> list[Entry]:
-    if not path.exists():
-        raise CnnpipeError(f"{path} does not exist; check the path")
+    require_exists(path)
     if path.is_dir() and not is_zarr(path):
         entries = sorted(_read_any_folder(path, options), key=lambda entry: _SPLIT_ORDER[entry.split])
     else:

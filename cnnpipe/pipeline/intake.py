@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnnpipe.core.buffers import rounded
 from cnnpipe.core.copies.signatures import LENGTH, signatures_of
 from cnnpipe.core.hashes import pixel_hash
 from cnnpipe.core.loading import Loading, Prepared
@@ -67,7 +68,7 @@ class Intake:
     loading: Loading
     skip_bad: bool = False
     example: str | None = None  # While the loading may still widen, an image that has its shape.
-    has_only_tests: bool = False  # Otherwise test images take the others' channels, and so cannot change a model.
+    has_only_tests: bool = False  # Otherwise test images take the others' form, and so cannot change a model.
 
     @classmethod
     def start(cls, entries: Sequence[Entry], settings: LoadingSettings, skip_bad: bool) -> "Intake":
@@ -88,8 +89,7 @@ class Intake:
 
     def batch(self, entries: Sequence[Entry], span: slice, mirrored: bool = False) -> Batch:
         images, records, skipped = [], [], []
-        nodata = None if self.loading.nodata is None else float(self.loading.nodata)
-        choices = Choices(self.loading.bands, self.loading.source_bands, nodata)
+        choices = Choices(self.loading.bands, self.loading.source_bands, self.loading.marker)
         for index in range(span.start, span.stop):
             name = entries[index].id
             try:
@@ -110,16 +110,17 @@ class Intake:
         if not images:
             return Batch(np.empty((0, *self.loading.shape), self.loading.dtype), np.empty(0, FACTS), skipped)
         pixels, facts = np.array(images), np.array(records, FACTS)
-        facts["magnitudes"], facts["signature"] = magnitudes_of(pixels), signatures_of(pixels)
+        facts["magnitudes"] = magnitudes_of(pixels)
+        if self.example is not None and pixels.dtype != self.loading.dtype:  # Test images of a finer type.
+            pixels = rounded(pixels, np.dtype(self.loading.dtype))
+        facts["signature"] = signatures_of(pixels)
         return Batch(pixels, facts, skipped)
 
     def _require_room(self, image: Prepared, entry: Entry) -> None:
         if self.example is None:
             return
         wider = self.loading.widened(image, entry.id, self.example)
-        if entry.split == "test" and not self.has_only_tests:
-            wider = replace(wider, shape=self.loading.shape)
-        if wider != self.loading:
+        if wider != self.loading and (entry.split != "test" or self.has_only_tests):
             example = self.example if wider.shape == self.loading.shape else entry.id
             raise NeedsWiderLoading(replace(self, loading=wider, example=example))
 

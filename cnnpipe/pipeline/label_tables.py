@@ -35,10 +35,15 @@ def relabelled(
         columns["target"][images] = math.nan if row.target is None else row.target
         if row.group:
             columns["group"][images] = row.group
-        if row.split and row.split != "unlabeled" and row.split != columns["split"][images[0]]:
-            _move(columns, images, "train" if row.split == "train" else "test", row, path, name)
-        elif columns["split"][images[0]] == "unlabeled":
-            columns["split"][images] = "train"
+        old_split = columns["split"][images[0]]
+        split = _split_for(row, old_split)
+        may_move = old_split == "unlabeled" or (old_split == "train" and not may_have_taught)
+        if split != old_split and not may_move:
+            raise CnnpipeError(
+                f"{path}, line {row.line} puts {row.key} in the {split} split, and {name} has it in the other; "
+                "drop the split column, or rerun load-images to change the splits"
+            )
+        columns["split"][images] = split
     if may_have_taught and np.any((columns["split"] == "test") & (original["split"] == "unlabeled")):
         log.warning(f"{path} tests on images that were loaded as unlabeled, which features may have learned from")
     require_distinct_spellings(set(columns["label"]))
@@ -61,10 +66,10 @@ def relabelled_entries(entries: list[Entry], path: Path, options: Reading) -> li
     ]
 
 
-def _move(columns: dict[str, Array], images: list[int], split: str, row: Row, path: Path, name: object) -> None:
-    if columns["split"][images[0]] not in ("unlabeled", split):
-        raise CnnpipeError(
-            f"{path}, line {row.line} puts {row.key} in the {split} split, and {name} has it in the other; "
-            "drop the split column, or rerun load-images to change the splits"
-        )
-    columns["split"][images] = split
+def _split_for(row: Row, old_split: str) -> str:
+    if row.split in ("test", "val"):
+        return "test"
+    has_answer = bool(row.label) or (row.target is not None and not math.isnan(row.target))
+    if old_split == "unlabeled":
+        return "train" if has_answer else old_split
+    return "train" if row.split == "train" else old_split

@@ -10,8 +10,10 @@ import numpy as np
 from cnnpipe.core.hashes import hash_of, hash_of_array
 from cnnpipe.core.values import as_count
 from cnnpipe.formats.arrays.held import HeldArray
+from cnnpipe.formats.arrays.zarr_stores import is_zarr
 from cnnpipe.formats.entries import Entry, Reading
 from cnnpipe.formats.folders import files_behind
+from cnnpipe.formats.scenes import fingerprints
 from cnnpipe.pipeline import selection
 from cnnpipe.pipeline.label_tables import relabelled_entries
 from cnnpipe.pipeline.sources import Source, paths_among, sources_by_split, table_or_array
@@ -25,21 +27,20 @@ class Listing:
 
     @property
     def files(self) -> list[Path]:
-        return paths_among(self.sources)
+        """What no output may replace, besides the images that the ids name."""
+        return [*paths_among(self.sources), *self.reading.files_read]
 
     def stamp(self) -> str:
         """It changes whenever an image, a label or a split does. Files count by their size and dates."""
         rows = [(entry.id, entry.label, entry.split, entry.group, entry.target) for entry in self.entries]
-        statuses = (path.stat() for path in self._image_files() if path.is_file())
-        files = [(status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses]
-        return hash_of([rows, files, [_contents(source) for source in self.sources if isinstance(source, HeldArray)]])
+        arrays = [_contents(source) for source in self.sources if isinstance(source, HeldArray)]
+        return hash_of([rows, fingerprints.stamp_of_files(self._image_files()), arrays])
 
     def _image_files(self) -> Iterator[Path]:
         yield from (path for entry in self.entries if entry.is_file for path in files_behind(entry))
         if not all(entry.is_file for entry in self.entries):
             for path in self.files:
-                is_store = path.is_dir() and any((path / name).exists() for name in ("zarr.json", ".zarray", ".zgroup"))
-                yield from sorted(path.rglob("*") if is_store else path.glob("*")) if path.is_dir() else [path]
+                yield from fingerprints.files_of(path) if is_zarr(path) else [path]
 
 
 def _contents(held: HeldArray) -> list[object]:

@@ -40,14 +40,22 @@ def list_sources(sources: Sequence[Path], options: Reading, output: Path | None)
     for source in sources:
         if peek(source):
             raise CnnpipeError(f"{source} is a cnnpipe artifact, and segment reads raw images; give the scene's file")
-        for pair in scenes_in(source, options, leaving_out=output):
-            is_within = source.is_dir() and not is_zarr(source)
+        is_within = source.is_dir() and not is_zarr(source)
+        for pair in scenes_in(source, options):
+            if is_within and output and _is_earlier_map(pair.image, output):
+                continue
             name = (pair.image.parent.relative_to(source) if is_within else Path()) / f"{stem_of(pair.image)}.tif"
             if listed.setdefault(name, pair.image) != pair.image:
                 raise CnnpipeError(
                     f"{listed[name]} and {pair.image} would both be mapped to {name}; segment them apart"
                 )
+    if sources and not listed:
+        raise CnnpipeError(f"{sources[0]} holds only maps that segment wrote; give the scenes")
     return [(image, name) for name, image in listed.items()]
+
+
+def _is_earlier_map(image: Path, output: Path) -> bool:
+    return image.resolve().is_relative_to(output.resolve()) and bool(map_files.read_notes(image) or peek(image))
 
 
 def plan_outputs(sources: Sequence[Path], options: Reading, output: Path, model: Path) -> list[tuple[Path, Path]]:
@@ -69,6 +77,13 @@ def plan_outputs(sources: Sequence[Path], options: Reading, output: Path, model:
         elif path.exists() and not map_files.read_notes(path):  # The user never named this file.
             raise CnnpipeError(f"{path} exists and is no map that segment wrote; name another folder with -o")
     return planned
+
+
+def require_fit_for_array(output: Path, model: Path) -> None:
+    if not names_one_map(output):
+        raise CnnpipeError(f"an array's map goes to a .tif, .png or .zarr, and {output} is none; rename it")
+    require_apart(output, [model])
+    require_no_source(output, [model])
 
 
 def compute_whole(job: SegmentJob, resources: Resources) -> Array:

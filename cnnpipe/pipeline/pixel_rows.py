@@ -26,6 +26,7 @@ from cnnpipe.running.threads import map_on_threads
 from cnnpipe.store.draft import Draft
 from cnnpipe.store.models import ModelArtifact
 from cnnpipe.store.scenes import ScenesArtifact
+from cnnpipe.store.sources import recorded
 
 
 class PixelRows(Rows):
@@ -63,7 +64,9 @@ def scenes_to_score(
 ) -> ScenesArtifact:
     """Raw ones are loaded as the model's were, for as long as `stack` lasts. Those of one split are all scored."""
     if are_artifacts([source]):
-        return ScenesArtifact(str(source))
+        scenes = ScenesArtifact(str(source))
+        options.files_read += recorded(scenes, "files")
+        return scenes
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cnnpipe-")))
     pairs = scene_pairs({"": source}, arguments["masks"], options, folder)
     if not any(pair.mask for pair in pairs):
@@ -75,9 +78,8 @@ def scenes_to_score(
     loading, classes = model.recipes[0].loading, model.attributes["classes"]
     ignore = arguments["ignore"]
     if ignore is None:
-        ignore = "none" if set(ZEROS) & set(classes) else 0
-    nodata = None if loading.nodata is None else float(loading.nodata)
-    settings = LoadingSettings(nodata=nodata, any_range=True, bands=loading.bands or None)
+        ignore = loading.ignored or ("none" if set(ZEROS) & set(classes) else 0)
+    settings = LoadingSettings(nodata=loading.marker, any_range=True, bands=loading.bands or None)
     with Draft(folder / "scenes.zarr", "load-images") as draft:
         loader = SceneLoader(pairs, SceneSettings(loading.level, ignore), settings, options)
         return ScenesArtifact(loader.load(draft, None, 0))

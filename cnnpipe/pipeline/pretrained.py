@@ -7,11 +7,14 @@ from cnnpipe.core.settings import NetworkSettings
 from cnnpipe.core.steps.network import Network
 from cnnpipe.core.values import PathLike
 from cnnpipe.errors import about, missing_extra
+from cnnpipe.formats.entries import reading
+from cnnpipe.formats.scenes.fingerprints import stamp_of_files
 
 if TYPE_CHECKING:
     from cnnpipe.formats.weights.graph import Architecture
 
 _PATCH_SUFFIXES = ".mat", ".npz"
+_READ_IN_FOLDERS = ".npy", ".safetensors", ".onnx", ".data", ".onnx_data", ".json"
 
 
 def is_network(source: PathLike) -> bool:
@@ -22,11 +25,15 @@ def is_network(source: PathLike) -> bool:
     return str(source).startswith("hf:") or (path.exists() and path.suffix.lower() not in _PATCH_SUFFIXES)
 
 
-def source_stamp(source: PathLike) -> list[tuple[str, int, int]]:
-    """It changes whenever the files of some features do. A model on the Hub counts as unchanging."""
+def files_of_features(source: PathLike) -> list[Path]:
+    """The source and, in a folder, the files that could be read."""
     path = Path(source)
-    files = sorted(file for file in (path.iterdir() if path.is_dir() else [path]) if file.is_file())
-    return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return [path, *sorted(file for file in path.glob("*") if file.suffix.lower() in _READ_IN_FOLDERS)]
+
+
+def source_stamp(source: PathLike) -> str:
+    """It changes whenever the files of some features do. A model on the Hub counts as unchanging."""
+    return stamp_of_files(files_of_features(source))
 
 
 class PretrainedNetwork:
@@ -38,10 +45,11 @@ class PretrainedNetwork:
         except ImportError as error:
             raise missing_extra("networks", f"Reading {source} as a pretrained network") from error
         self.source, self._make = source, networks.make_network
-        self._pretrained = model_folders.read_pretrained(str(source))
-        self.architecture: Architecture = self._pretrained.architecture
-        self.n_bytes = graph.weight_bytes(self.architecture.model)
+        with reading(source, "a network"):
+            self._pretrained = model_folders.read_pretrained(str(source))
+            self.architecture: Architecture = self._pretrained.architecture
+            self.n_bytes = graph.weight_bytes(self.architecture.model)
 
     def step(self, settings: NetworkSettings) -> Network:
-        with about(self.source):
+        with reading(self.source, "a network"), about(self.source):
             return self._make(self._pretrained, settings)

@@ -64,11 +64,9 @@ class Scene:
     def choices(self) -> Choices:
         """As for whole images, infrared that is tagged as alpha stays a band unless the training scenes had alpha."""
         loading = self.loading
-        is_infrared = (
-            self.raster.declared.alpha_is_doubtful and not loading.has_alpha and glimpse(self.raster).band_count == 4
-        )
-        nodata = None if loading.nodata is None else float(loading.nodata)
-        return Choices(loading.bands, 4 if is_infrared else loading.source_bands, nodata)
+        may_be_infrared = self.raster.declared.alpha_is_doubtful and not loading.has_alpha
+        is_infrared = may_be_infrared and glimpse(self.raster).band_count == 4
+        return Choices(loading.bands, 4 if is_infrared else loading.source_bands, loading.marker)
 
     def read(self, window: Region) -> Window:
         """In the loading's units, with its fill where pixels are missing."""
@@ -107,9 +105,8 @@ class Scene:
         return first_pixel(self.raster, self.choices).dtype.name
 
     def require_usual_range(self) -> None:
-        self.loading.check(
-            magnitudes_of_sample(self.sample())[None], np.array([self.own_dtype]), np.array([self.raster.name])
-        )
+        magnitudes = magnitudes_of_sample(self.sample())
+        self.loading.check(magnitudes[None], np.array([self.own_dtype]), np.array([self.raster.name]))
 
 
 def first_pixel(raster: Raster, choices: Choices) -> Array:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cnnpipe.core.buffers import rounded
 from cnnpipe.core.loading import Loading
 from cnnpipe.core.recipe import Recipe
 from cnnpipe.core.regions import Array, describe
@@ -56,6 +57,7 @@ class SceneLoader:
         self._pairs = _with_splits(pairs)
         self._settings, self._loading_settings, self._options = settings, loading, options
         self._teaching = [scene for scene, pair in enumerate(self._pairs) if pair.split != "test"]
+        self._first = min(self._teaching, default=0)
         self._raster = functools.lru_cache(maxsize=2)(self._open_raster)
         self._masks = MaskOpener(options.columns.get("label"))
         self._sizes = np.zeros((len(self._pairs), 2), int)
@@ -93,14 +95,16 @@ class SceneLoader:
         return open_raster(self._pairs[scene].image, self._settings.level, self._options.layout)
 
     def _survey(self) -> tuple[Loading, dict[int, Tally]]:
-        """The loading that holds every scene's pixels, and what each mask holds."""
+        """The loading that holds the pixels of every scene outside the test split, and what each mask holds."""
         loading, choices = self._first_loading()
-        example, tallies = f"a pixel of {self._pairs[0].image}", {}
+        example, tallies = f"a pixel of {self._pairs[self._first].image}", {}
         for scene, pair in enumerate(track(self._pairs, len(self._pairs), "masks")):
             raster = self._raster(scene)
             self._sizes[scene] = raster.shape[:2]
             pixel = loading.prepare(first_pixel(raster, choices), raster.name)
-            loading = loading.widened(pixel, f"one of {raster.name}", example)
+            wider = loading.widened(pixel, f"one of {raster.name}", example)
+            if pair.split != "test" or not self._teaching:
+                loading = wider
             if pair.mask:
                 tallies[scene] = tally(self._masks.open(pair.mask, raster), raster.shape[:2])
         self._masks.require_shapes_inside()
@@ -111,12 +115,14 @@ class SceneLoader:
         settings, bands = self._loading_settings, self._loading_settings.bands or ()
         glimpses = [glimpse(self._raster(scene)) for scene in self._teaching[:_JUDGED_FOR_ALPHA] or [0]]
         choices = Choices(bands, usual_band_count(glimpses), settings.nodata)
+        first, ignore = self._raster(self._first), str(self._settings.ignore)
         loading = dataclasses.replace(
-            Loading.start(first_pixel(self._raster(0), choices), self._raster(0).name, settings),
+            Loading.start(first_pixel(first, choices), first.name, settings),
             bands=bands,
             band_count=choices.band_count if bands else None,
             has_alpha=choices.band_count == 3 and any(part.declared.alpha_is_doubtful for part in glimpses),
             level=self._settings.level,
+            ignored="" if ignore.casefold() == "none" else ignore,
         )
         return loading, choices
 
@@ -149,11 +155,11 @@ class SceneLoader:
         rows, columns = pixels["place"].T
         pixels = pixels[np.lexsort((columns, rows, columns // _NEIGHBOURHOOD, rows // _NEIGHBOURHOOD))]
         values = patches_at(scene.maps, pixels["place"]) if len(pixels) else np.empty((0, *loading.shape))
-        values = values.astype(loading.dtype)
 
         sample = np.concatenate([scene.sample(), values[:, 0, 0]])
         band_means = sample.mean(axis=0, dtype=np.float64) if len(sample) else None
-        return _Read(pixels, values, magnitudes_of_sample(sample), band_means, scene.own_dtype)
+        stored = rounded(values, np.dtype(loading.dtype))  # A test scene may be of a finer type.
+        return _Read(pixels, stored, magnitudes_of_sample(sample), band_means, scene.own_dtype)
 
     def _fitted(self, loading: Loading, found: list[_Read]) -> Loading:
         """To the scenes outside the test split, if there are any, and checked on them all."""

@@ -34,7 +34,7 @@ class SceneListing:
 
     @property
     def files(self) -> list[Path]:
-        return list(dict.fromkeys(path for pair in self.pairs for path in (pair.image, pair.mask) if path))
+        return self.reading.files_read
 
     def stamp(self) -> str:
         """It changes whenever a scene, a mask or a split does."""
@@ -64,6 +64,8 @@ def scene_pairs(sources: Mapping[str, Source], masks: Masks | None, options: Rea
     }
     masks_path = None if masks is None else Path(str(masks)) if is_path(masks) else _saved(masks, "mask", folder)
     pairs = pair_scenes(paths, masks_path, options)
+    paired = (path for pair in pairs for path in (pair.image, pair.mask) if path)
+    options.files_read += dict.fromkeys([*filter(Path.is_file, paths.values()), *paired])
     if options.group_from:
         pairs = [
             pair._replace(group=captured(options.group_from, str(pair.image), Path()) or pair.group) for pair in pairs

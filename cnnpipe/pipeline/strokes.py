@@ -53,9 +53,8 @@ def draw(
         ranks = np.sort(rng.choice(ends[-1], n_drawn, replace=False))
         for stock, end, own in zip(pool, ends, np.split(ranks, np.searchsorted(ranks, ends[:-1])), strict=True):
             if len(own):
-                wanted[stock.scene].append(
-                    Wanted(stock.window, stock.number, stock.label, own - (end - stock.n_pixels))
-                )
+                start = end - stock.n_pixels
+                wanted[stock.scene].append(Wanted(stock.window, stock.number, stock.label, own - start))
     return wanted
 
 

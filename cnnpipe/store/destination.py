@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.running.progress import format_bytes
+from cnnpipe.store import folders
 from cnnpipe.store.files import replacing
 from cnnpipe.store.metadata import FORMAT_VERSION, METADATA, peek
 from cnnpipe.store.sources import require_no_source
@@ -16,6 +17,7 @@ _SAME_STAGE = {"extract": "pool"}
 _FILE_SUFFIXES = (".csv", ".json", ".mat", ".npy", ".npz", ".png")
 _VISIBLE_DROPPINGS = ("thumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir")
 _REPOSITORIES = (".git", ".hg", ".svn")
+_PLAIN_FILE = "file"  # Its key among the unfinished work beside an output.
 _SPARE_BYTES = 2**18  # For metadata and partly filled disk blocks.
 
 
@@ -47,8 +49,8 @@ def require_replaceable(output: Path, stage: str) -> None:
         raise CnnpipeError(f"{output} exists and {found}; name another output with -o, or remove it yourself")
     if earlier["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise CnnpipeError(f"{output} has format version {earlier['format_version']}; upgrade cnnpipe or use -o")
-    for parent, folders, names in os.walk(output):
-        folders[:] = [name for name in folders if not _is_dropping(name)]
+    for parent, subfolders, names in os.walk(output):
+        subfolders[:] = [name for name in subfolders if not _is_dropping(name)]
         for name in names:
             is_chunk = name.startswith("c.") and name[2:].replace(".", "").isdecimal()
             if not (is_chunk or name == METADATA or _is_dropping(name)):
@@ -79,7 +81,10 @@ def plain_file(output: Path, inputs: Sequence[Path], n_bytes: int) -> Iterator[P
     require_no_source(output, inputs)
     if output.exists() and not output.is_file():
         raise CnnpipeError(f"{output} exists and is not a plain file; name another output with -o")
+    target = output.resolve()
+    for leftover in filter(folders.is_abandoned, folders.claimed_folders(target, _PLAIN_FILE)):
+        leftover.unlink(missing_ok=True)
     require_space(output, n_bytes)
-    output.resolve().parent.mkdir(parents=True, exist_ok=True)
-    with replacing(output.resolve()) as temporary:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(target, folders.own_folder(target, _PLAIN_FILE)) as temporary:
         yield temporary

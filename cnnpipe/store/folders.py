@@ -3,6 +3,7 @@
     NAME.partial-KEY              shared by every run that makes the content KEY
     NAME.partial-KEY.OWNER        one run's own: from the start, or claimed by a rename
     NAME.partial-KEY.OWNER.old    the artifact that it is replacing
+    NAME.partial-file.OWNER       a plain file that one run is writing
     NAME.trash-TOKEN              being deleted
 
 Renames are the only arbiter, since cluster file systems often lack locks. A folder is renamed to

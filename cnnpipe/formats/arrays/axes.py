@@ -28,9 +28,16 @@ def is_layout(letters: str) -> bool:
     return "w" in letters and set(letters) <= set("nhwc") and len(set(letters)) == len(letters)
 
 
-def _sizes(layout: str, shape: Shape) -> tuple[int, int, int, int]:
+def usual_sizes(layout: str, shape: Shape) -> tuple[int, int, int, int]:
     n, h, w, c = (shape[layout.index(axis)] if axis in layout else 1 for axis in "nhwc")
     return n, h, w, c
+
+
+def in_usual_order(values: Array, layout: str) -> Array:
+    """As (image, row, column, channel)."""
+    full_layout = layout + "".join(axis for axis in "nhwc" if axis not in layout)
+    padded = values.reshape(values.shape + (1,) * (4 - values.ndim))
+    return padded.transpose([full_layout.index(axis) for axis in "nhwc"])
 
 
 def _named_letters(dimensions: tuple[str | None, ...]) -> str:
@@ -50,7 +57,7 @@ def _possible_layouts(variable: Variable, band_count: int | None) -> list[str]:
     if band_count and band_count > 1:
         if re.fullmatch(named, "chw") and variable.shape[0] == band_count and variable.shape[2] != band_count:
             return ["chw"]
-        layouts = [layout for layout in layouts if _sizes(layout, variable.shape)[3] == band_count] or layouts
+        layouts = [layout for layout in layouts if usual_sizes(layout, variable.shape)[3] == band_count] or layouts
     if layouts or n_axes not in _LAYOUTS:
         return layouts
     completed = _completed(named)
@@ -72,12 +79,12 @@ def choose_layout(
     layouts = [given] if given else _possible_layouts(variable, band_count if n_labels in (None, 1) else None)
     if not layouts or len(layouts[0]) != len(shape):
         raise CnnpipeError(f"{place}, which is not {f'--layout {given}' if given else 'an array of images'}")
-    fitting = [layout for layout in layouts if n_labels in (None, _sizes(layout, shape)[0])]
+    fitting = [layout for layout in layouts if n_labels in (None, usual_sizes(layout, shape)[0])]
     if not fitting:
         raise CnnpipeError(f"{place}, but there are {n_labels} labels; give one label an image")
 
     def evidence(layout: str) -> int:
-        _, h, w, c = _sizes(layout, shape)
+        _, h, w, c = usual_sizes(layout, shape)
         return 0 if w == 1 < h else (h == w) + ("c" in layout and c <= 4)
 
     best, *others = sorted(fitting, key=lambda layout: (-evidence(layout), layout != usual))
@@ -92,19 +99,17 @@ def choose_layout(
 
 def stack_entries(variable: Variable, layout: str, prefix: str) -> list[Entry]:
     """Unlabelled entries with the ids PREFIX:0, PREFIX:1 and so on."""
-    n_images, *image_shape = _sizes(layout, variable.shape)
+    n_images, *image_shape = usual_sizes(layout, variable.shape)
     require_sane_size(variable.path, image_shape)
     if n_images > MOST_IMAGES:
         raise CnnpipeError(f"{variable.path} claims {n_images:,} images; the limit is {MOST_IMAGES:,}")
     chunk = variable.chunks[layout.index("n")] if variable.chunks and "n" in layout else 1
     slab = chunk * max(1, _SLAB_VALUES // (chunk * math.prod(image_shape)))
-    full_layout = layout + "".join(axis for axis in "nhwc" if axis not in layout)
 
     @functools.lru_cache(maxsize=1)
     def read_slab(start: int) -> Array:
         values = variable.read(tuple(slice(start, start + slab) if axis == "n" else slice(None) for axis in layout))
-        values = values.reshape(values.shape + (1,) * (4 - values.ndim))
-        return np.ascontiguousarray(values.transpose([full_layout.index(axis) for axis in "nhwc"]))
+        return np.ascontiguousarray(in_usual_order(values, layout))
 
     def read(index: int) -> StoredImage:
         return StoredImage(f"{prefix}:{index}", read_slab(index // slab * slab)[index % slab], variable.declared)

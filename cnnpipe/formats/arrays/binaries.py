@@ -26,11 +26,8 @@ def _records(
     """Records of one shape, each after `skip` other bytes. A gzip file must say how many it has."""
     size = skip + math.prod(shape) * np.dtype(dtype).itemsize
     available = path.stat().st_size * (_MOST_GZIP_RATIO if path.suffix == ".gz" else 1) - offset
-    if (
-        size == 0
-        or available < (n or 1) * size
-        or (path.suffix != ".gz" and available != (n or available // size) * size)
-    ):
+    has_enough = 0 < (n or 1) * size <= available
+    if not has_enough or (path.suffix != ".gz" and available != (n or available // size) * size):
         raise CnnpipeError(f"{path} is cut short or damaged: it does not hold whole records of {size:,} bytes")
     n = available // size if n is None else n
     file = _open(path)  # Kept open, since seeking in a new gzip stream starts from the top.

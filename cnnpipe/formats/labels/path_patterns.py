@@ -38,7 +38,7 @@ def as_pattern(text: object, option: str) -> re.Pattern[str]:
         raise UsageError(f"{option} must be a regular expression, not {text!r}")
     try:
         return re.compile(_composed(text))
-    except re.error as error:
+    except (re.error, OverflowError) as error:
         raise UsageError(f"{option} '{text}' is not a regular expression: {error}") from error
 
 

@@ -84,11 +84,12 @@ def minus_one_is_unlabeled(labels: Collection[str], known_classes: Collection[st
 
 
 def require_distinct_spellings(labels: set[str]) -> None:
-    """Cat and cat are probably one class. Single letters may really differ by case."""
+    """Cat and cat are probably one class, as are names spaced differently. Single letters may differ by case."""
     seen: dict[str, str] = {}
     for label in sorted(labels):
-        if len(label) > 1 and seen.setdefault(label.casefold(), label) != label:
+        plain = " ".join(label.casefold().split())
+        if len(label) > 1 and seen.setdefault(plain, label) != label:
             raise CnnpipeError(
-                f"the labels '{seen[label.casefold()]}' and '{label}' differ only in letter case; "
+                f"the labels {seen[plain]!r} and {label!r} differ only in letter case or spacing; "
                 "spell them alike, or give them different names"
             )

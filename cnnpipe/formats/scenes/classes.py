@@ -122,6 +122,8 @@ def _ignored(
         return text
     if not re.fullmatch(r"-?\d+|#[0-9a-fA-F]{6}", text):
         raise UsageError(f"--ignore takes a whole number, a colour such as '#ffffff', or none, not '{ignore}'")
-    if text.startswith("#"):
-        return text.lower()
+    if text.startswith("#"):  # A grey or a palette's colour stands for a number.
+        colour = int(text[1:], 16)
+        masks = zip(tallies, names, strict=True)
+        return next((own[number] for mask, own in masks for number in own if mask.colours[number] == colour), None)
     return f"#{int(text) * 0x010101:06x}" if as_colours else str(int(text))

@@ -1,9 +1,12 @@
 """Tells whether a source that an artifact refers to has changed since."""
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 
-_BESIDE_ANY, _BESIDE_SHAPEFILE = (".aux.xml", ".msk"), (".dbf", ".shx", ".prj")
+from cnnpipe.formats.scenes.world_files import world_files_of
+
+_BESIDE_ANY, _BESIDE_SHAPEFILE = (".aux.xml", ".msk"), (".dbf", ".shx")
 
 
 def files_of(source: Path) -> list[Path]:
@@ -11,6 +14,7 @@ def files_of(source: Path) -> list[Path]:
     if source.is_dir():
         return sorted(path for path in source.rglob("*") if path.is_file())
     beside = [Path(f"{source}{suffix}") for suffix in _BESIDE_ANY]
+    beside += [*world_files_of(source), source.with_suffix(".prj")]
     if source.suffix.lower() == ".shp":
         beside += [source.with_suffix(suffix) for suffix in _BESIDE_SHAPEFILE]
     return [path for path in (source, *beside) if path.is_file()]
@@ -18,7 +22,11 @@ def files_of(source: Path) -> list[Path]:
 
 def stamp(source: Path) -> str:
     """Quick, and changed by any write. A copy or a `touch` changes it too."""
-    statuses = [path.stat() for path in files_of(source)]
+    return stamp_of_files(files_of(source))
+
+
+def stamp_of_files(paths: Iterable[Path]) -> str:
+    statuses = (path.stat() for path in paths if path.is_file())
     facts = [(status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 

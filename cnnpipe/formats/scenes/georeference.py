@@ -10,6 +10,7 @@ from cnnpipe.core.regions import Array
 _PIXEL_SCALE, _TIE_POINTS, _MATRIX, _KEYS, _KEY_NUMBERS, _KEY_TEXT = 33550, 33922, 34264, 34735, 34736, 34737
 _TAG_TYPES = {_PIXEL_SCALE: "d", _TIE_POINTS: "d", _MATRIX: "d", _KEYS: "H", _KEY_NUMBERS: "d", _KEY_TEXT: "s"}
 _PIXEL_IS_POINT = (1025, 0, 1, 2)  # The key which says that coordinates count from a pixel's centre.
+_MODEL_KEY, _CITATION_KEY, _USER_DEFINED = 1024, 3073, 32767
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,30 @@ class Georeference:
 
     @classmethod
     def of(cls, page_tags: Any) -> Self:
-        return cls({code: page_tags.valueof(code) for code in _TAG_TYPES if code in page_tags})
+        """Tags that could not be read or written back are refused now, and not once a map is done."""
+        tags = {code: page_tags.valueof(code) for code in _TAG_TYPES if code in page_tags}
+        place = cls({code: _checked(value, _TAG_TYPES[code]) for code, value in tags.items()})
+        place.transform()
+        return place
+
+    @classmethod
+    def from_transform(cls, transform: Array, crs: str) -> Self:
+        """The inverse of `transform`. `crs` is well-known text, or empty."""
+        (width, x_shear, x), (y_shear, y_step, y) = transform
+        tags: dict[int, Any] = {_PIXEL_SCALE: (width, -y_step, 0), _TIE_POINTS: (0, 0, 0, x, y, 0)}
+        if x_shear or y_shear or y_step > 0:
+            matrix = np.eye(4)
+            matrix[:2, [0, 1, 3]] = transform
+            tags = {_MATRIX: matrix.ravel()}
+        if crs:  # This is how ArcGIS stores a CRS that has no code, and GDAL reads it.
+            text = f"ESRI PE String = {crs}|".encode("ascii", "replace").decode()
+            keys = (1, 1, 0, 2), (_MODEL_KEY, 0, 1, _USER_DEFINED), (_CITATION_KEY, _KEY_TEXT, len(text), 0)
+            tags |= {_KEYS: np.array(keys, np.uint16).ravel(), _KEY_TEXT: text}
+        return cls(tags)
+
+    @property
+    def is_placed(self) -> bool:
+        return _TIE_POINTS in self.tags or _MATRIX in self.tags
 
     @property
     def _corner(self) -> float:
@@ -70,3 +94,12 @@ class Georeference:
 
 
 NOWHERE = Georeference({})
+
+
+def _checked(value: Any, tag_type: str) -> Any:
+    if tag_type == "s":
+        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    numbers = np.array(np.ravel(value).tolist(), tag_type)
+    if not numbers.size or not np.isfinite(numbers).all():
+        raise ValueError("its GeoTIFF tags are damaged")
+    return numbers

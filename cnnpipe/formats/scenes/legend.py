@@ -13,6 +13,7 @@ from cnnpipe.core.regions import Array
 # Okabe and Ito's, which readers with colour blindness can tell apart.
 _FIRST_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#f0e442", "#56b4e9", "#d55e00")
 _GOLDEN_TURN = 0.381966
+_TYPES = "u1", "u2", "i2", "i4"
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,7 @@ class Legend:
         values = [int(name) for name in classes] if are_numbers else list(range(1, len(classes) + 1))
         missing = next(value for value in (0, *range(255, 0, -1), max(values) + 1) if value not in values)
         low, high = min(*values, missing), max(*values, missing)
-        dtype = next(
-            kind for kind in ("u1", "u2", "i2", "i4") if np.iinfo(kind).min <= low and high <= np.iinfo(kind).max
-        )
+        dtype = next(kind for kind in _TYPES if np.iinfo(kind).min <= low and high <= np.iinfo(kind).max)
         return cls(list(classes), np.array(values, dtype), missing)
 
     @property

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from cnnpipe.core.hashes import hash_of
 from cnnpipe.core.maps import Maps
 from cnnpipe.core.regions import Array, ceil_div, pieces, whole
 from cnnpipe.core.scenes import thinned
@@ -32,6 +33,11 @@ class Map(NamedTuple):
         """None for a map of a numeric target."""
         return self.notes["classes"] and Legend.of(self.notes["classes"])
 
+    @property
+    def description(self) -> str:
+        """The notes, with a hash that vouches for them."""
+        return json.dumps({_NOTES: self.notes, "hash": hash_of(self.notes)})
+
 
 def write_tiff(path: Path, result: Map, threads: int) -> None:
     import tifffile
@@ -48,13 +54,13 @@ def write_tiff(path: Path, result: Map, threads: int) -> None:
     if legend:
         tags.append((_GDAL_METADATA, "s", 0, _class_notes(legend, one_band_each=dtype.kind == "f"), True))
 
-    notes = json.dumps({_NOTES: result.notes})
     n_overviews = max(1, math.ceil(math.log2(max(values.shape[1:3]) / TILE)))
+    of_finest = {"extratags": tags, "description": result.description}
     with tifffile.TiffWriter(path, bigtiff=math.prod(values.shape) * dtype.itemsize > _MOST_CLASSIC_BYTES) as file:
         for level in range(1 + n_overviews):
             shown = thinned(values, 2**level)
             shape = shown.shape[1:] if values.shape[3] > 1 else shown.shape[1:3]
-            own = {"subfiletype": 1, "extratags": [missing]} if level else {"extratags": tags, "description": notes}
+            own = {"subfiletype": 1, "extratags": [missing]} if level else of_finest
             file.write(_tiles(shown), shape=shape, **options, **own)
 
 
@@ -71,9 +77,8 @@ def _class_notes(legend: Legend, one_band_each: bool) -> bytes:
     root = ElementTree.Element("GDALMetadata")
     for band, (value, name) in enumerate(zip(legend.values.tolist(), legend.classes, strict=True)):
         as_band = {"name": "DESCRIPTION", "sample": str(band), "role": "description"}
-        ElementTree.SubElement(
-            root, "Item", as_band if one_band_each else {"name": f"{_CLASS_ITEM}{value}"}
-        ).text = name
+        item = ElementTree.SubElement(root, "Item", as_band if one_band_each else {"name": f"{_CLASS_ITEM}{value}"})
+        item.text = name
     return bytes(ElementTree.tostring(root))
 
 
@@ -84,7 +89,7 @@ def write_png(path: Path, result: Map) -> None:
     numbers, legend = result.values.read_all()[0, ..., 0], result.legend
     assert legend
     notes = PngImagePlugin.PngInfo()
-    notes.add_text("Description", json.dumps({_NOTES: result.notes}))
+    notes.add_text("Description", result.description)
     is_missing = numbers == legend.missing
     if legend.is_of_colours:
         opacity = [np.where(is_missing, 0, 255).astype(np.uint8)] if is_missing.any() else []
@@ -96,13 +101,19 @@ def write_png(path: Path, result: Map) -> None:
 
 def read_notes(path: Path) -> dict[str, Any]:
     """Empty unless `segment` wrote the file."""
+    with contextlib.suppress(Exception):  # Other people's files fail in every way.
+        stored = json.loads(_read_description(path))
+        if hash_of(stored[_NOTES]) == stored["hash"]:
+            return dict(stored[_NOTES])
+    return {}
+
+
+def _read_description(path: Path) -> str:
     import tifffile
     from PIL import Image
 
-    with contextlib.suppress(Exception):  # Other people's files fail in every way.
-        if path.suffix.lower() == ".png":
-            with Image.open(path, formats=["PNG"]) as picture:
-                return dict(json.loads(picture.info["Description"])[_NOTES])
-        with tifffile.TiffFile(path) as file:
-            return dict(json.loads(file.pages.first.description)[_NOTES])
-    return {}
+    if path.suffix.lower() == ".png":
+        with Image.open(path, formats=["PNG"]) as picture:
+            return str(picture.info["Description"])
+    with tifffile.TiffFile(path) as file:
+        return str(file.pages.first.description)

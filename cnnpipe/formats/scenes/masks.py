@@ -1,7 +1,7 @@
 """A mask: one number a pixel, from a raster of integers, whole floats, a palette or colours, or from shapes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +27,7 @@ class Mask:
     read: Callable[[Region], Array]  # int32 numbers for a window (rows, columns), or NO_LABEL.
     is_colour: bool = False  # The numbers are 0xRRGGBB.
     palette: Array | None = None  # (number, colour)
-    class_names: Sequence[str] = field(default=())  # What the numbers stand for, if they come from shapes.
+    class_names: Sequence[str] = ()  # What the numbers stand for, if they come from shapes.
 
     def colour_of(self, number: int) -> int:
         """As 0xRRGGBB. A plain number is a grey."""
@@ -36,10 +36,10 @@ class Mask:
         return number if self.is_colour else number * 0x010101
 
 
-def open_raster_mask(path: Path, scene: Raster, layout: str | None = None) -> Mask:
+def open_raster_mask(path: Path, scene: Raster) -> Mask:
     if path.suffix.lower() in JPEG_SUFFIXES:
         raise CnnpipeError(f"{path} is a JPEG, which blurs a mask into hundreds of values; {REMEDY}")
-    raster = _open_with_palette(path) or open_raster(path, layout=layout if path.suffix.lower() != ".png" else None)
+    raster = _open_with_palette(path) or open_raster(path)
     if raster.shape[:2] != scene.shape[:2]:
         raise CnnpipeError(
             f"the mask {path} is {describe(raster.shape[:2])} and {scene.name} is {describe(scene.shape[:2])}; "

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.arrays.zarr_stores import is_zarr
-from cnnpipe.formats.entries import Reading
+from cnnpipe.formats.entries import Reading, require_exists
 from cnnpipe.formats.images import pictures
 from cnnpipe.formats.labels import tables
 from cnnpipe.formats.labels.sheets import Sheet, read_sheet
-from cnnpipe.formats.labels.spelling import SPLIT_NAMES
+from cnnpipe.formats.labels.spelling import SPLIT_NAMES, is_missing
 from cnnpipe.formats.listings import is_clutter, list_folder
-from cnnpipe.formats.manifests import read_manifest
+from cnnpipe.formats.manifests import find_files, read_manifest
 from cnnpipe.formats.scenes.masks import SHAPE_SUFFIXES
 
 _IMAGES, _MASKS = "images", "masks"
@@ -45,6 +45,8 @@ def _manifest(source: Path, options: Reading) -> Sheet | None:
 
 def _mask_folders(root: Path) -> Iterator[Path]:
     """Beside images that lie in no class folders."""
+    if not root.is_dir():
+        return
     splits = [child for child in sorted(root.iterdir()) if child.name.casefold() in SPLIT_NAMES]
     for folder in (root, *splits):
         images, masks = folder / _IMAGES, folder / _MASKS
@@ -56,8 +58,7 @@ def _mask_folders(root: Path) -> Iterator[Path]:
 
 def scenes_in(source: Path, options: Reading, leaving_out: Path | None = None) -> list[Pair]:
     """Without masks, unless a manifest names them. A folder of masks is passed over."""
-    if not source.exists():
-        raise CnnpipeError(f"{source} does not exist; check the path")
+    require_exists(source)
     if source.suffix.lower() in tables.SUFFIXES and source.is_file():
         return _listed(source, options)
     if source.is_file() or is_zarr(source):
@@ -78,23 +79,29 @@ def _listed(manifest: Path, options: Reading) -> list[Pair]:
     # For scenes, the label column is that of the shapes.
     columns = {role: name for role, name in options.columns.items() if role != "label"}
     entries = read_manifest(manifest, Reading(options.layout, columns, options.wants_labels))
-    sheet = _manifest(manifest, options)
-    cells = sheet.column("mask") if sheet and sheet.find("mask") else [""] * len(entries)
-    masks = [manifest.parent / cell.replace("\\", "/") if cell else None for cell in cells]
-    return [
-        Pair(Path(str(entry.key)), mask, entry.split, entry.group) for entry, mask in zip(entries, masks, strict=True)
-    ]
+    masks = _listed_masks(_manifest(manifest, options))
+    return [Pair(Path(str(entry.key)), masks.get(row), entry.split, entry.group) for row, entry in enumerate(entries)]
+
+
+def _listed_masks(sheet: Sheet | None) -> dict[int, Path]:
+    """By row. They are found as the images are."""
+    if not (sheet and sheet.find("mask")):
+        return {}
+    rows = {
+        row: tables.Row(sheet.lines[row].number, cell.replace("\\", "/"))
+        for row, cell in enumerate(sheet.column("mask"))
+        if not is_missing(cell)
+    }
+    return dict(zip(rows, map(Path, find_files(list(rows.values()), sheet.path)), strict=True))
 
 
 def pair_scenes(sources: Mapping[str, Path], masks: Path | None, options: Reading) -> list[Pair]:
     """`sources` is keyed by split, or by "" for a bare source. Given `masks`, only test scenes keep their own."""
-    if masks and not masks.exists():
-        raise CnnpipeError(f"{masks} does not exist; check the path")
+    if masks:
+        require_exists(masks)
     pairs = []
     for role, source in sources.items():
-        own_masks = (
-            [file for folder in _mask_folders(source) for file in _mask_files(folder)] if source.is_dir() else []
-        )
+        own_masks = [file for folder in _mask_folders(source) for file in _mask_files(folder)]
         found = _matched(scenes_in(source, options, masks), own_masks)
         pairs += [pair._replace(split=role or pair.split) for pair in found]
     if masks is None:

@@ -1,7 +1,7 @@
 """One image of any size, as its file stores it. TIFF, Zarr and .npy are read by windows, and the others whole."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,13 +10,14 @@ import numpy as np
 from cnnpipe.core.regions import Array, Region, Shape, describe
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.arrays import variables
-from cnnpipe.formats.arrays.axes import choose_layout
+from cnnpipe.formats.arrays.axes import choose_layout, in_usual_order, usual_sizes
 from cnnpipe.formats.arrays.zarr_stores import is_zarr, open_zarr
-from cnnpipe.formats.entries import Variable, reading
+from cnnpipe.formats.entries import Variable, reading, require_exists
 from cnnpipe.formats.images.declared import AS_STORED, Declared
 from cnnpipe.formats.images.pictures import open_picture
 from cnnpipe.formats.images.stored import StoredImage
 from cnnpipe.formats.scenes.georeference import NOWHERE, Georeference
+from cnnpipe.formats.scenes.world_files import read_place_beside
 
 if TYPE_CHECKING:
     from cnnpipe.formats.images.tiffs import TiffImage
@@ -34,7 +35,7 @@ class Raster:
     select: Callable[[Region], Array]
     declared: Declared = AS_STORED
     select_validity: Callable[[Region], Array] | None = None  # The file's own mask.
-    georeference: Georeference = field(default=NOWHERE)
+    georeference: Georeference = NOWHERE
     reduction: tuple[float, float] = (1.0, 1.0)  # How many pixels of the finest level one pixel spans.
     held_bytes: int = 0  # The most that it keeps decoded.
     n_levels: int = 1
@@ -66,8 +67,7 @@ class Raster:
 
 def open_raster(path: Path, level: int = 0, layout: str | None = None) -> Raster:
     """`level` counts a pyramid's levels from the finest."""
-    if not path.exists():
-        raise CnnpipeError(f"{path} does not exist; check the path")
+    require_exists(path)
     with reading(path, "an image"):
         if is_zarr(path):
             return _open_zarr(path, level, layout)
@@ -78,7 +78,7 @@ def open_raster(path: Path, level: int = 0, layout: str | None = None) -> Raster
     _require_level(path, level, 1)
     if path.suffix.lower() in variables.SUFFIXES:
         return _from_variable(_only_image(path, list(variables.open_variables(path).values())), layout)
-    return Raster.of(open_picture(str(path), layout))
+    return replace(Raster.of(open_picture(str(path), layout)), georeference=read_place_beside(path))
 
 
 def _require_level(path: object, level: int, n_levels: int) -> None:
@@ -104,14 +104,16 @@ def _open_tiff(path: str, level: int, layout: str | None) -> Raster | None:
         if (beside := Path(f"{path}.msk")).exists() and not mask and not level:
             validity = open_raster(beside).select
         reduction = tiff.shape[0] / windows.shape[0], tiff.shape[1] / windows.shape[1]
-        georeference = Georeference.of(tiff.parts[0].keyframe.tags).coarser(*reduction)
+        place = Georeference.of(tiff.parts[0].keyframe.tags)
+        if not place.is_placed:
+            place = Georeference(read_place_beside(Path(path)).tags | place.tags)
         return Raster(
             path,
             windows.shape,
             windows.read,
             tiff.declared,
             validity,
-            georeference,
+            place.coarser(*reduction),
             reduction,
             windows.held_bytes,
             n_levels,
@@ -132,7 +134,7 @@ def _open_zarr(path: Path, level: int, layout: str | None) -> Raster:
     _require_level(path, level, len(levels))
     full, chosen = _from_variable(finest, layout), _from_variable(levels[level], layout)
     reduction = full.shape[0] / chosen.shape[0], full.shape[1] / chosen.shape[1]
-    return Raster(chosen.name, chosen.shape, chosen.select, chosen.declared, reduction=reduction, n_levels=len(levels))
+    return replace(chosen, reduction=reduction, n_levels=len(levels))
 
 
 def _only_image(path: Path, found: list[Variable]) -> Variable:
@@ -160,15 +162,13 @@ def _from_variable(variable: Variable, layout: str | None = None) -> Raster:
         layout = "chw" if shape[0] < min(shape[1:]) and shape[2] > 4 else "hwc"
     layout = choose_layout(variable, layout, n_labels=None)
     layout = layout if "c" in layout else layout.replace("n", "c")  # Such as the dates of one place.
-    if "h" not in layout or ("n" in layout and shape[layout.index("n")] > 1):
+    n_images, *image_shape = usual_sizes(layout, shape)
+    if "h" not in layout or n_images > 1:
         raise CnnpipeError(f"{variable.path} is a stack of {describe(shape)}; save each scene as a file of its own")
-    full_layout = layout + "".join(axis for axis in "nhwc" if axis not in layout)
-    order = [full_layout.index(axis) for axis in "nhwc"]
 
     def select(window: Region) -> Array:
         spans = {"h": window[0], "w": window[1]}
         values = variable.read(tuple(spans.get(axis, slice(None)) for axis in layout))
-        return values.reshape(values.shape + (1,) * (4 - values.ndim)).transpose(order).squeeze(axis=0)
+        return in_usual_order(values, layout).squeeze(axis=0)
 
-    sizes = (*shape, 1, 1)
-    return Raster(str(variable.path), tuple(sizes[axis] for axis in order[1:]), select, variable.declared)
+    return Raster(str(variable.path), tuple(image_shape), select, variable.declared)

@@ -28,6 +28,7 @@ _USUAL_COLUMNS = ("classification", "label", "class", "classname", "class_name",
 # GDAL goes by content, and some of its other formats name files and addresses to fetch.
 _SIGNATURES = {".shp": b"\x00\x00\x27\x0a", ".gpkg": b"SQLite format 3"}
 _LONGITUDE_LATITUDE = "EPSG:4326"
+_FARTHEST_PIXEL = 2**31  # GDAL draws in 32-bit integers.
 
 
 class Shapes(NamedTuple):
@@ -46,11 +47,11 @@ class Placed(NamedTuple):
 
 def read_shapes(path: Path, label_column: str | None) -> Shapes:
     """Those that have a class."""
-    with reading(path, "vector shapes"):
+    with reading(path, "vector shapes"), np.errstate(invalid="ignore"):
         geometries, columns, crs = _read_layer(path) if path.suffix.lower() in _SIGNATURES else _read_geojson(path)
-    if not len(geometries):
-        raise CnnpipeError(f"{path} holds no shapes; draw some, and export them again")
-    labels = [_as_label(value) for value in columns[_choose_column(path, list(columns), label_column)]]
+        if not len(geometries):
+            raise CnnpipeError(f"{path} holds no shapes; draw some, and export them again")
+        labels = [_as_label(value) for value in columns[_choose_column(path, list(columns), label_column)]]
     has_class = np.array([bool(label) for label in labels]) & shapely.is_geometry(geometries)
     has_class &= ~shapely.is_empty(geometries)
     if not has_class.any():
@@ -78,7 +79,7 @@ def _read_geojson(path: Path) -> tuple[Array, dict[str, Any], str | None]:
     features = collection.get("features", [collection])
     if not all("geometry" in feature for feature in features):
         raise ValueError("it is JSON, but not GeoJSON")
-    geometries = [feature["geometry"] and shapely.geometry.shape(feature["geometry"]) for feature in features]
+    geometries = [shapely.geometry.shape(feature["geometry"]) if feature["geometry"] else None for feature in features]
     properties = [feature.get("properties") or {} for feature in features]
     names = dict.fromkeys(name for one in properties for name in one)
     columns = {name: [one.get(name) for one in properties] for name in names}
@@ -142,6 +143,8 @@ def _in_pixels(shapes: Shapes, scene: Raster) -> tuple[Array, bool]:
         points = np.column_stack([x, y, np.ones(len(points))]) @ np.reshape(~transform, (3, 3))[:2].T
     elif points[:, 1].mean() < 0:  # QGIS hangs an image that has no place below the origin.
         points[:, 1] *= -1
+    if not (np.abs(points) < _FARTHEST_PIXEL).all():
+        raise ValueError("some coordinates are no numbers, or lie billions of pixels away; check their CRS")
     return shapely.set_coordinates(shapes.geometries.copy(), points / scene.reduction[::-1]), is_by_place
 
 

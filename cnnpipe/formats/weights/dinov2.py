@@ -57,7 +57,9 @@ class _Builder:
         self._filters = tensors.take(_PATCH_WEIGHTS)
         self.width, n_bands, self.patch, _ = self._filters.shape
         self.n_heads = config.get("num_attention_heads", self.width // _HEAD_WIDTH)
-        self._epsilon = config.get("layer_norm_eps", 1e-6)
+        if not isinstance(self.n_heads, int) or self.n_heads < 1 or self.width % self.n_heads:
+            raise UnknownArchitectureError(f"its {self.width} channels do not make {self.n_heads!r} attention heads")
+        self._epsilon = float(config.get("layer_norm_eps", 1e-6))
         self._final_norm = tensors.take("layernorm.weight"), tensors.take("layernorm.bias")
         self.graph = GraphWriter(n_bands)
         self._add = self.graph.add

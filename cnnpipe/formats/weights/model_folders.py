@@ -7,6 +7,8 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.weights import dinov2, resnet
 from cnnpipe.formats.weights.graph import Architecture
@@ -21,8 +23,8 @@ _HOW_TO_EXPORT = (
 
 class Pretrained(NamedTuple):
     architecture: Architecture
-    mean: list[float] | None  # Of pixels in 0..1. None if its files do not say.
-    deviation: list[float] | None
+    mean: list[float]  # Of pixels in 0..1. Empty if its files do not say.
+    deviation: list[float]
 
 
 def read_pretrained(source: str) -> Pretrained:
@@ -96,8 +98,16 @@ def _built(path: Path, config: dict[str, Any]) -> Architecture:
     return architecture
 
 
-def _normalization(config: dict[str, Any], processor: dict[str, Any]) -> tuple[Any, Any]:
+def _normalization(config: dict[str, Any], processor: dict[str, Any]) -> tuple[list[float], list[float]]:
     if processor.get("do_normalize") is False:
         return [0.0], [1.0]
-    timm = config.get("pretrained_cfg", config)
-    return processor.get("image_mean", timm.get("mean")), processor.get("image_std", timm.get("std"))
+    timm = config.get("pretrained_cfg") or config
+    mean = _numbers(processor.get("image_mean", timm.get("mean")))
+    deviation = _numbers(processor.get("image_std", timm.get("std")))
+    if not np.isfinite([*mean, *deviation]).all() or min(deviation, default=1) <= 0:
+        raise ValueError(f"its configuration normalizes images by a mean of {mean} and a deviation of {deviation}")
+    return mean, deviation
+
+
+def _numbers(value: Any) -> list[float]:
+    return [] if value is None else [float(number) for number in np.ravel(value).tolist()]

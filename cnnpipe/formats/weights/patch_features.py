@@ -82,9 +82,8 @@ def _assemble(arrays: dict[str, Array], patch: Size | None, order: Order | None)
         wrong = f"do not fill {describe(patch)} patches" if patch else "are not square grey or colour patches"
         raise CnnpipeError(f"features of {size} values {wrong}; give the right --patch AxB")
     whitening, mean_patch = arrays.get("ZCAWhite"), arrays.get("meanPatch")
-    if (whitening is not None and whitening.shape != (size, size)) or (
-        mean_patch is not None and mean_patch.size != size
-    ):
+    whitening_fits = whitening is None or whitening.shape == (size, size)
+    if not whitening_fits or (mean_patch is not None and mean_patch.size != size):
         raise CnnpipeError(f"ZCAWhite must be {size}x{size} and meanPatch must have {size} values, to fit the weights")
     at = matlab_positions(shape)
     return Features(

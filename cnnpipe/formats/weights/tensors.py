@@ -14,7 +14,7 @@ _WRAPPERS = re.compile(r"^((module|model|_orig_mod|backbone|resnet|dinov2)\.)+")
 _UNUSED = re.compile(r"^(fc|head|classifier)\.|(num_batches_tracked|mask_token)$")
 
 
-class UnknownArchitectureError(Exception):
+class UnknownArchitectureError(CnnpipeError):
     """The weights or their configuration are not those of a built-in architecture. The message says how."""
 
 
