@@ -84,7 +84,7 @@ def _class_table(report: Report) -> Iterator[str]:
     rows = [["Class", _unit(report), *headings.values()]]
     for name, figures in report["per_class"].items():
         shares = [_percent(figures[key]) for key in headings]
-        rows.append([name, figures["images"], *shares])
+        rows.append([name, f"{figures['images']:,}", *shares])
     return table(rows)
 
 

@@ -1,6 +1,5 @@
 """The ids, splits, groups and hashes of the pixels that were drawn from some scenes."""
 
-import collections
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +12,9 @@ from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.scenes.pairs import Pair
 from cnnpipe.formats.scenes.rasters import MOST_SIDE
 from cnnpipe.pipeline.strokes import cut_lone_strokes
+from cnnpipe.pipeline.summary import log_counts
 from cnnpipe.running.progress import log
+from cnnpipe.running.text import listed
 
 
 def pixel_columns(pixels: Array, pairs: Sequence[Pair], holdout: float | None, seed: int) -> dict[str, Array]:
@@ -27,7 +28,7 @@ def pixel_columns(pixels: Array, pairs: Sequence[Pair], holdout: float | None, s
 
     training = pixels[is_training]
     if cut := natural_order(cut_lone_strokes(training)):
-        log.warning(f"one stroke alone shows {', '.join(cut)}, so validation will be too kind; draw a few more")
+        log.warning(f"the classes {listed(cut)} have one stroke each, so validation will be too kind; draw a few more")
     pixels[is_training] = training
     groups = np.where(given_groups != "", given_groups, names + ": " + pixels["group"])
     if holdout:
@@ -57,9 +58,7 @@ def pixel_hashes(pixels: Array, scene_contents: Sequence[object]) -> Array:
 
 
 def summarize_splits(columns: dict[str, Array]) -> None:
-    for split in ("train", "test"):
-        is_own = columns["split"] == split
-        if counts := collections.Counter(columns["label"][is_own]):
-            classes = ", ".join(f"{label}: {counts[label]:,}" for label in natural_order(counts))
-            n_groups = len(set(columns["group"][is_own]))
-            log.info(f"  {split}: {counts.total():,} pixels in {n_groups:,} groups ({classes})")
+    is_labelled = columns["label"] != ""
+    labels, splits, groups = (columns[name][is_labelled] for name in ("label", "split", "group"))
+    log.info(f"Kept {len(labels):,} labelled pixels, in {len(set(groups)):,} groups.")
+    log_counts(labels, splits)

@@ -25,11 +25,15 @@ def class_counts(labels: Iterable[str], splits: Iterable[str]) -> dict[str, dict
     return {label: counts[label] for label in natural_order(counts)}
 
 
+def log_counts(labels: Iterable[str], splits: Iterable[str]) -> None:
+    for line in count_table(class_counts(labels, splits)):
+        log.info(f"  {line}")
+
+
 def summarize(loaded: Loaded, options: Reading) -> None:
     entries, cuts = loaded.entries, loaded.facts["cut"]
     log.info(f"Loaded {len(entries):,} images of {describe(loaded.loading.shape)} {loaded.loading.dtype}.")
-    for line in count_table(class_counts([entry.label for entry in entries], [entry.split for entry in entries])):
-        log.info(f"  {line}")
+    log_counts([entry.label for entry in entries], [entry.split for entry in entries])
     if cuts.any():
         log.info(
             f"Cropping cut {np.count_nonzero(cuts):,} images, by {cuts[cuts > 0].mean():.0%} on average and "
