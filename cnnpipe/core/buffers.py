@@ -13,6 +13,9 @@ from cnnpipe.errors import SettingError
 PAGE = 4096
 _FEW = 2**20  # NumPy converts this many halves sooner than Numba starts.
 
+# Once glibc has freed a block this large, it keeps smaller ones for reuse. Fresh pages would cost more than some kernels.
+np.empty(31 * 2**20, np.uint8)
+
 
 def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
