@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -148,6 +149,13 @@ def test_a_flat_region_beside_a_bright_one(activation, brightness):
     images = 0.002 * rng.random((2, 48, 48, 3))
     images[0, :20, :20] = brightness * rng.random((20, 20, 3))
     assert_close_to_plain(images, random_bank(rng, 8, (6, 6), 3, activation), 1e-4)
+
+
+@pytest.mark.parametrize("bias", [-1e4, -88, -80, 80, 88, 1e4])
+def test_a_saturated_sigmoid(bias):
+    rng = np.random.default_rng(0)
+    bank = random_bank(rng, 2, (3, 3), 1)
+    assert_close_to_plain(20 * rng.random((1, 40, 40, 1)), replace(bank, bias=np.array([0.0, bias])), 1e-5)
 
 
 @pytest.mark.parametrize("size", [(1500, 1500), (1, 400_000), (400_000, 1)])

@@ -13,7 +13,7 @@ from cnnpipe.errors import SettingError
 PAGE = 4096
 _FEW = 2**20  # NumPy converts this many halves sooner than Numba starts.
 
-# Once glibc has freed a block this large, it keeps smaller ones for reuse. Fresh pages would cost more than some kernels.
+# Once glibc has freed a block this large, it keeps smaller ones for reuse. New pages cost more than some kernels.
 np.empty(31 * 2**20, np.uint8)
 
 

@@ -2,7 +2,7 @@
 
 from cnnpipe.core.kernels.compiler import inlined, kernel
 from cnnpipe.core.kernels.simd import WIDTH, Vector, load, load_splat, multiply_add, store
-from cnnpipe.core.kernels.sinks import Response, Sinks, finish_row, offset_of
+from cnnpipe.core.kernels.sinks import Place, Response, Sinks, finish_rows, offset_of
 from cnnpipe.core.regions import Array, Size
 
 LINE_LENGTH = 32 * 6  # Short enough to stay in the first cache, and to be summed in float32.
@@ -53,4 +53,4 @@ def convolve_directly(
                     stop = min(start + LINE_LENGTH, output_columns)
                     corner = ((image * pixel_rows + row * stride[0]) * pixel_columns + start * stride[1]) * n_channels
                     _respond(pixels, corner, stride[1] * n_channels, stop - start, filters, pack, offset, line)
-                    finish_row(line, (image, row, start, stop, pack), response, sinks)
+                    finish_rows(line, Place(image, (row, row + 1), (start, stop), pack), response, sinks)

@@ -33,7 +33,8 @@ def _sink(totals: Totals, window: Region, bank: FilterBank) -> Sink:
 
     def cells_holding(cells: Cells, span: slice) -> Array:
         positions = np.arange(span.stop - span.start)
-        return np.stack([np.searchsorted(bound, positions, "right") for bound in (cells.stops, cells.starts)], 1)
+        first, end = (np.searchsorted(bound, positions, "right") for bound in (cells.stops, cells.starts))
+        return np.stack([first, end, np.searchsorted(first + end, first + end, "right")], 1)
 
     lookups = cells_holding(rows, window[1]), cells_holding(columns, window[2]), np.stack(columns, 1)
     weights = None if totals.weights is None else _weights_by_pack(totals.weights, bank)
@@ -61,6 +62,7 @@ class Engine:
         self._bias = np.pad(unit * bank.bias, (0, -len(bank) % WIDTH))
         self._channel_sums = filters.sum(axis=(1, 2))
         self._channel_energy = np.square(filters).sum(axis=(1, 2)).max(axis=0)
+        self._total_weights = np.abs(filters).sum(axis=(1, 2, 3))
         packs = filters.reshape(-1, WIDTH, *filters.shape[1:])
         if route.is_winograd:
             self._way: Way = WinogradWay(packs, route)
@@ -105,5 +107,12 @@ class Engine:
             gains = np.ones((1, 1, len(sink.column_cells)), np.float32)
             offsets, biases = np.vecdot(means[:, None], self._channel_sums) + self._bias, 0 * self._bias
         activation = _ACTIVATIONS[bank.activation.name], float(bank.activation.alpha) * (bank.activation.sides == 2)
-        response = Response(offsets.astype(np.float32), gains, biases.astype(np.float32), *activation)
+        needs_clamp = activation[0] == sinks.SIGMOID and not self._is_bounded(raw, scale)
+        response = Response(offsets.astype(np.float32), gains, biases.astype(np.float32), *activation, needs_clamp)
         return response, largest_gain
+
+    def _is_bounded(self, raw: Array, scale: float) -> bool:
+        """Whether no patch with values in this range could be too large an exponent."""
+        low, high = float(raw.min()) * scale, float(raw.max()) * scale
+        at_middle = (low + high) / 2 * self._channel_sums.sum(axis=1) + self._bias
+        return bool(np.max(np.abs(at_middle) + abs(high - low) / 2 * self._total_weights) < sinks.LARGEST_EXPONENT)

@@ -26,7 +26,7 @@ from cnnpipe.core.kernels.simd import (
     store,
     times_minus_i,
 )
-from cnnpipe.core.kernels.sinks import Response, Sinks, finish_row, offset_of
+from cnnpipe.core.kernels.sinks import Place, Response, Sinks, finish_rows, offset_of
 from cnnpipe.core.regions import Array, Shape, Size
 
 PLANES_A_BLOCK = LANES // QUAD
@@ -117,13 +117,13 @@ def convolve_spectra(
     filters: Array,
     products: Array,
     grids: Array,
-    line: Array,
+    lines: Array,
     response: Response,
     sinks: Sinks,
 ) -> None:
     """`filters` is (pack, frequency, plane, lane). As many tiles as `grids` holds go through at once.
 
-    `products` (frequency, 4, lane), `grids` (tile, row, column + 1, lane) and `line` are scratch space.
+    `products` (frequency, 4, lane), `grids` (tile, row, column + 1, lane) and `lines` are scratch space.
     """
     n_tiles, n_frequencies, run = len(tiling.origins), filters.shape[1], len(products)
     tile_bytes, row_bytes = grids.strides[:2]
@@ -150,6 +150,10 @@ def convolve_spectra(
                 image, top, left = tiling.origins[tile, 0], tiling.origins[tile, 1], tiling.origins[tile, 2]
                 right = min(left + tiling.step[1], output_columns)
                 start = rows_start + (tile - first) * (_BYTES if is_flat else tile_bytes)
-                for row in range(top, min(top + tiling.step[0], output_rows)):
-                    transform(tiling.inverse[1], start + (row - top) * row_bytes, rows_step, line.ctypes.data, _BYTES)
-                    finish_row(line, (image, row, left, right, pack), response, sinks)
+                bottom = min(top + tiling.step[0], output_rows)
+                for upper in range(top, bottom, len(lines)):
+                    lower = min(upper + len(lines), bottom)
+                    for row in range(upper, lower):
+                        source, target = start + (row - top) * row_bytes, lines[row - upper].ctypes.data
+                        transform(tiling.inverse[1], source, rows_step, target, _BYTES)
+                    finish_rows(lines, Place(image, (upper, lower), (left, right), pack), response, sinks)

@@ -16,6 +16,8 @@ from cnnpipe.core.kernels.spectral import PLANES_A_BLOCK, Tiling, convolve_spect
 from cnnpipe.core.kernels.winograd import SIX, Tiles, convolve_tiles, matrices
 from cnnpipe.core.regions import Array, Shape, ceil_div, whole
 
+_LINE_VALUES = 4096  # Rows of responses wait in half of the first cache.
+
 
 class Way(Protocol):
     """It is made from a route and the filters in packs: (pack, lane, row, column, channel)."""
@@ -34,7 +36,9 @@ class DirectWay:
         self._taps[:] = np.moveaxis(packs, 1, -1).reshape(self._taps.shape)
 
     def convolve(self, pixels: Array, images: Array, response: Response, sinks: Sinks) -> None:
-        convolve_directly(pixels, images, self._taps, self._route.stride, floats(LINE_LENGTH * WIDTH), response, sinks)
+        convolve_directly(
+            pixels, images, self._taps, self._route.stride, floats(1, LINE_LENGTH * WIDTH), response, sinks
+        )
 
 
 class FourierWay:
@@ -59,8 +63,9 @@ class FourierWay:
         # The spare column keeps a column's values from all falling in one cache set.
         grids = floats(route.tiles_at_once, route.step[0], columns + 1, WIDTH)
         products = floats(columns if rows == 1 else rows, QUAD, WIDTH)
+        lines = floats(ceil_div(_LINE_VALUES, WIDTH * route.step[1]), route.step[1] * WIDTH)
         transform_tiles(pixels, tiling, floats(rows, columns + 1, WIDTH), spectra)
-        convolve_spectra(spectra, tiling, self._spectra, products, grids, floats(columns * WIDTH), response, sinks)
+        convolve_spectra(spectra, tiling, self._spectra, products, grids, lines, response, sinks)
 
 
 class WinogradWay:

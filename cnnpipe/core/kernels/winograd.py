@@ -12,7 +12,7 @@ import numpy as np
 from cnnpipe.core.kernels.compiler import inlined, kernel
 from cnnpipe.core.kernels.routes import WINOGRAD_TILES_AT_ONCE
 from cnnpipe.core.kernels.simd import WIDTH, Vector, load, load_splat, multiply_add, prefetch, splat, store
-from cnnpipe.core.kernels.sinks import Response, Sinks, finish_row, offset_of
+from cnnpipe.core.kernels.sinks import Place, Response, Sinks, finish_rows, offset_of
 from cnnpipe.core.regions import Array, Size
 
 SIX = 6
@@ -160,6 +160,6 @@ def convolve_tiles(
                 _transform_outputs(products, tiles, tile - first, offset, between, lines, left - start)
                 stop = min(left + tiles.step[1], output_columns)
                 if stop == output_columns or tile == last - 1:  # A strip of tiles ends, and its rows are long.
-                    for row in range(top, min(top + tiles.step[0], output_rows)):
-                        finish_row(lines[row - top], (image, row, start, stop, pack), response, sinks)
+                    rows = top, min(top + tiles.step[0], output_rows)
+                    finish_rows(lines, Place(image, rows, (start, stop), pack), response, sinks)
                     start = 0
