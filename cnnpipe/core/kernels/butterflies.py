@@ -13,9 +13,8 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 
 from cnnpipe.core.kernels.compiler import LANES
-from cnnpipe.core.kernels.simd import emit_multiply_add
+from cnnpipe.core.kernels.simd import HALF, emit_multiply_add
 
-HALF = ir.VectorType(ir.FloatType(), LANES)
 _IN_REGISTERS = 12
 
 

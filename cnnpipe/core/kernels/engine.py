@@ -26,6 +26,10 @@ _KERNEL_DTYPES = (np.uint8, np.float32, np.float64)
 _MOST_ROUNDING = 3e-5
 
 
+def _by_row(values: Array) -> Array:
+    return values.reshape(*values.shape[:2], -1)
+
+
 def _sink(totals: Totals, window: Region, bank: FilterBank) -> Sink:
     """Send a window's values to the cells that it meets."""
     met_rows, rows = totals.rows.meeting(window[1])
@@ -77,10 +81,11 @@ class Engine:
         dtype = next(dtype for dtype in _KERNEL_DTYPES if np.can_cast(raw.dtype, dtype))
         raw = np.require(raw, dtype, ["C", "W"])
         n_images, n_rows, n_columns, n_channels = raw.shape
-        pixels = floats(*raw.shape)
+        pixels = floats(n_images, *self._route.padded((n_rows, n_columns)), n_channels)
+        pixels[:, n_rows:] = pixels[:, :, n_columns:] = 0
         means, variances = np.zeros((2, n_images, n_channels))
-        flat = n_images, n_rows, n_columns * n_channels
-        centre(raw.reshape(flat), scale, np.empty((2, flat[2])), pixels.reshape(flat), means, variances)
+        sums = np.empty((2, n_columns * n_channels))
+        centre(_by_row(raw), scale, sums, _by_row(pixels), means, variances)
 
         targets = tuple(_sink(part, window, self._bank) for part in totals)
         response, gain = self._response(raw, scale, means, targets[0])

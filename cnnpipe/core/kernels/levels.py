@@ -10,7 +10,8 @@ from cnnpipe.core.regions import Array, Size
 def centre(raw: Array, scale: float, sums: Array, pixels: Array, means: Array, variances: Array) -> None:
     """Subtract each channel's mean in float64, since float32 rounding grows with distance from zero.
 
-    `raw` and `pixels` are (image, row, column × channel); `means` and `variances` are (image, channel).
+    `raw` and `pixels` are (image, row, column × channel), and `pixels` may have margins.
+    `means` and `variances` are (image, channel).
     """
     n_images, n_rows, run = raw.shape
     n_channels = means.shape[1]

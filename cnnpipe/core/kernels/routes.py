@@ -65,6 +65,17 @@ class Route:
         """The tiles that share each load of the filter spectra."""
         return 4 * QUAD if self.n_planes > 32 and self.tile and self.tile[0] > 1 else QUAD
 
+    def padded(self, pixels: Size) -> Size:
+        """The rows and columns that the kernel reads. Winograd's takes whole tiles, and a little past the last."""
+        if not self.is_winograd:
+            return pixels
+        lengths = zip(pixels, self.patch, self.stride, self.step, self.reach, strict=True)
+        rows, columns = (
+            ((length - patch) // stride // step * step + step + reach - 1) * stride
+            for length, patch, stride, step, reach in lengths
+        )
+        return rows, columns + ceil_div(PACK // 2, self.n_channels)
+
     def scratch_bytes(self, n_images: int) -> int:
         """What one call needs beside the pixels: gains and offsets, and any spectra and grids."""
         per_position = 4 * n_images + 16 * math.prod(self.stride) + _PACK_BYTES // self.size[0]

@@ -17,6 +17,7 @@ from cnnpipe.core.kernels.compiler import LANES
 
 WIDTH = 2 * LANES
 FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+HALF, HALF_BYTES = ir.VectorType(ir.FloatType(), LANES), 4 * LANES  # One register.
 _INT = ir.IntType(32)
 _INTS = ir.VectorType(_INT, WIDTH)
 

@@ -12,8 +12,8 @@ and then the imaginary parts of PLANES_A_BLOCK planes of the four tiles.
 from typing import NamedTuple
 
 from cnnpipe.core.kernels.compiler import LANES, inlined, kernel
-from cnnpipe.core.kernels.fourier import transform
 from cnnpipe.core.kernels.routes import QUAD
+from cnnpipe.core.kernels.routines import transform
 from cnnpipe.core.kernels.simd import (
     WIDTH,
     Vector,

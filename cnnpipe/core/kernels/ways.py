@@ -8,13 +8,15 @@ import numpy as np
 from cnnpipe.core.buffers import aligned_empty
 from cnnpipe.core.kernels.compiler import LANES
 from cnnpipe.core.kernels.direct import LINE_LENGTH, convolve_directly
-from cnnpipe.core.kernels.fourier import transform_address
+from cnnpipe.core.kernels.fourier import emit_fourier
 from cnnpipe.core.kernels.routes import QUAD, WINOGRAD_TILES_AT_ONCE, Route
+from cnnpipe.core.kernels.routines import routine_address
 from cnnpipe.core.kernels.simd import WIDTH
 from cnnpipe.core.kernels.sinks import Response, Sinks
 from cnnpipe.core.kernels.spectral import PLANES_A_BLOCK, Tiling, convolve_spectra, transform_tiles
-from cnnpipe.core.kernels.winograd import SIX, Tiles, convolve_tiles, matrices
-from cnnpipe.core.regions import Array, Shape, ceil_div, whole
+from cnnpipe.core.kernels.toom_cook import emit_outputs, emit_points, matrices
+from cnnpipe.core.kernels.winograd import Tiles, convolve_tiles
+from cnnpipe.core.regions import Array, ceil_div
 
 _LINE_VALUES = 4096  # Rows of responses wait in half of the first cache.
 
@@ -46,7 +48,10 @@ class FourierWay:
         """The spectra are scaled so that the kernels' transforms need no division."""
         assert route.tile
         self._route, self._tile = route, route.tile
-        self._transforms = [tuple(map(transform_address, route.tile, kept)) for kept in (route.tile, route.step)]
+        self._transforms = [
+            tuple(routine_address(emit_fourier, *sizes) for sizes in zip(route.tile, kept, strict=True))
+            for kept in (route.tile, route.step)
+        ]
         down, along = (
             (np.exp(2j * np.pi * np.outer(np.arange(length), np.arange(taps)) / length) / length).astype(np.complex64)
             for length, taps in zip(route.tile, route.reach, strict=True)
@@ -73,10 +78,8 @@ class WinogradWay:
         assert route.tile
         self._route, self._tile = route, route.tile
         down, along = map(matrices, route.tile, route.reach)
-        self._inputs, self._outputs = np.zeros((2, 2, SIX, SIX), np.float32)
-        for axis, (inputs, _, outputs) in enumerate((down, along)):
-            self._inputs[axis, : len(inputs), : len(inputs)] = inputs
-            self._outputs[axis, : len(outputs), : len(inputs)] = outputs
+        to_points = routine_address(emit_points, *route.tile, 4 * route.stride[1] * route.n_channels)
+        self._transforms = to_points, routine_address(emit_outputs, *route.tile, *route.reach)
         self._filters = floats(len(packs), math.prod(route.tile), route.n_planes, WIDTH)
         for pack, points in zip(packs, self._filters, strict=True):
             by_column = _transformed(pack, route, down.filters, along.filters).reshape(*route.tile[::-1], -1)
@@ -84,36 +87,14 @@ class WinogradWay:
 
     def convolve(self, pixels: Array, images: Array, response: Response, sinks: Sinks) -> None:
         route, at_once, n_points = self._route, WINOGRAD_TILES_AT_ONCE, math.prod(self._tile)
-        planes = self._planes(pixels, len(sinks[0].row_cells), len(sinks[0].column_cells))
-        tiles = Tiles(_origins(images, route, sinks), self._tile, route.step, self._inputs, self._outputs)
+        tiles = Tiles(_origins(images, route, sinks), route.step, route.stride, *self._transforms)
         # The spare vectors keep a tile's points from all falling in one cache set.
-        points = floats(n_points + SIX - 1, at_once * planes.shape[3] + WIDTH)
+        points = floats(n_points, (ceil_div(at_once * route.n_planes, WIDTH) + 1 | 1) * WIDTH)
         if len(tiles.origins) < at_once:
             points.fill(0)  # Six tiles go at once, and stray subnormals would slow them all.
-        products, between = floats(n_points, at_once + 1, WIDTH), floats(SIX, SIX, WIDTH)
-        lines = floats(route.step[0], (at_once * route.step[1] + SIX + 1) * WIDTH)
-        convolve_tiles(planes, tiles, self._filters, points, products, between, lines, response, sinks)
-
-    def _planes(self, pixels: Array, *output_size: int) -> Array:
-        """A plane for each phase of each channel, with zeros out to whole tiles and vectors."""
-        route, (row_stride, column_stride) = self._route, self._route.stride
-        lengths = zip(output_size, route.step, route.reach, strict=True)
-        rows, columns = (ceil_div(length, step) * step + reach - 1 for length, step, reach in lengths)
-        padded = _with_zeros(pixels, (len(pixels), rows * row_stride, columns * column_stride, route.n_channels))
-        phases = padded.reshape(len(pixels), rows, row_stride, columns, -1).swapaxes(2, 3)
-        planes = phases.reshape(len(pixels), rows, columns, route.n_planes)
-        return _with_zeros(planes, (*planes.shape[:3], ceil_div(route.n_planes, WIDTH) * WIDTH))
-
-
-def _with_zeros(values: Array, shape: Shape) -> Array:
-    """Contiguous values of a shape that is no smaller."""
-    if values.shape == shape:
-        return np.ascontiguousarray(values)
-    padded = floats(*shape)
-    padded[whole(values.shape)] = values
-    for axis, length in enumerate(values.shape):
-        padded[(slice(None),) * axis + (slice(length, None),)] = 0
-    return padded
+        products = floats(n_points + 1, at_once + 1, WIDTH)
+        lines = floats(route.step[0], (at_once * route.step[1] + 1) * WIDTH)
+        convolve_tiles(pixels, tiles, self._filters, points, products, lines, response, sinks)
 
 
 def _origins(images: Array, route: Route, sinks: Sinks) -> Array:
