@@ -83,12 +83,12 @@ class Engine:
         n_images, n_rows, n_columns, n_channels = raw.shape
         pixels = floats(n_images, *self._route.padded((n_rows, n_columns)), n_channels)
         pixels[:, n_rows:] = pixels[:, :, n_columns:] = 0
-        means, variances = np.zeros((2, n_images, n_channels))
-        sums = np.empty((2, n_columns * n_channels))
-        centre(_by_row(raw), scale, sums, _by_row(pixels), means, variances)
+        levels, variances = np.empty((2, n_images, n_channels))
+        scratch = np.empty(n_columns * n_channels), floats(n_columns * n_channels)
+        centre(_by_row(raw), scale, *scratch, _by_row(pixels), levels, variances)
 
         targets = tuple(_sink(part, window, self._bank) for part in totals)
-        response, gain = self._response(raw, scale, means, targets[0])
+        response, gain = self._response(raw, scale, levels, targets[0])
         rounding = np.finfo(np.float32).eps * gain * np.sqrt(np.vecdot(variances, self._channel_energy))
         is_safe = self._route.rounding * rounding <= _MOST_ROUNDING
         self._way.convolve(pixels, np.flatnonzero(is_safe), response, targets)
@@ -96,7 +96,7 @@ class Engine:
             part.carry(window)
         return [int(image) for image in np.flatnonzero(~is_safe)]
 
-    def _response(self, raw: Array, scale: float, means: Array, sink: Sink) -> tuple[Response, Array | float]:
+    def _response(self, raw: Array, scale: float, levels: Array, sink: Sink) -> tuple[Response, Array | float]:
         """How responses to centred pixels become values, and each image's largest gain."""
         bank, route = self._bank, self._route
         largest_gain: Array | float = 1.0
@@ -106,11 +106,11 @@ class Engine:
             sums = np.empty((3, max(2, raw.shape[1]), raw.shape[2]))
             contrast_gains(raw, *levelling, route.patch, route.stride, contrast.variance_floor, sums, gains)
             largest_gain = gains.max(axis=(1, 2))
-            offsets, biases = np.vecdot((means - contrast.channel_mean)[:, None], self._channel_sums), self._bias
+            offsets, biases = np.vecdot((levels - contrast.channel_mean)[:, None], self._channel_sums), self._bias
         else:
             # The bias joins the offset in float64: for data far from zero the two nearly cancel.
             gains = np.ones((1, 1, len(sink.column_cells)), np.float32)
-            offsets, biases = np.vecdot(means[:, None], self._channel_sums) + self._bias, 0 * self._bias
+            offsets, biases = np.vecdot(levels[:, None], self._channel_sums) + self._bias, 0 * self._bias
         activation = _ACTIVATIONS[bank.activation.name], float(bank.activation.alpha) * (bank.activation.sides == 2)
         needs_clamp = activation[0] == sinks.SIGMOID and not self._is_bounded(raw, scale)
         response = Response(offsets.astype(np.float32), gains, biases.astype(np.float32), *activation, needs_clamp)

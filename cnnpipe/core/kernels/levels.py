@@ -2,40 +2,52 @@
 
 import numpy as np
 
-from cnnpipe.core.kernels.compiler import kernel
+from cnnpipe.core.kernels.compiler import inlined, kernel
 from cnnpipe.core.regions import Array, Size
+
+_ROWS_APART = 8
+
+
+@inlined
+def _mean_of_columns(sums: Array, n_rows: int, means: Array) -> None:
+    """From the sums (column × channel) of some rows."""
+    n_channels = len(means)
+    for channel in range(n_channels):
+        total = 0.0
+        for at in range(channel, len(sums), n_channels):
+            total += sums[at]
+        means[channel] = total * n_channels / (n_rows * len(sums))
 
 
 @kernel
-def centre(raw: Array, scale: float, sums: Array, pixels: Array, means: Array, variances: Array) -> None:
-    """Subtract each channel's mean in float64, since float32 rounding grows with distance from zero.
+def centre(
+    raw: Array, scale: float, line: Array, squares: Array, pixels: Array, levels: Array, variances: Array
+) -> None:
+    """Subtract a level from each channel in float64, since float32 rounding grows with distance from zero.
 
+    Any level amid the values serves, so it is the mean of some rows. `variances` are the mean squares about it.
     `raw` and `pixels` are (image, row, column × channel), and `pixels` may have margins.
-    `means` and `variances` are (image, channel).
+    `levels` and `variances` are (image, channel). `line` and `squares` are scratch space for a row.
     """
     n_images, n_rows, run = raw.shape
-    n_channels = means.shape[1]
-    share = n_channels / (n_rows * run)
-    levels, squares = sums[0], sums[1]
+    n_channels = levels.shape[1]
+    n_columns, sampled_rows = run // n_channels, range(0, n_rows, _ROWS_APART)
     for image in range(n_images):
         for at in range(run):
-            levels[at] = squares[at] = 0
+            line[at] = squares[at] = 0
+        for row in sampled_rows:
+            for at in range(run):
+                line[at] += raw[image, row, at] * scale
+        _mean_of_columns(line, len(sampled_rows), levels[image])
+        for column in range(n_columns):
+            for channel in range(n_channels):
+                line[column * n_channels + channel] = levels[image, channel]
         for row in range(n_rows):
             for at in range(run):
-                levels[at] += raw[image, row, at] * scale
-        for channel in range(n_channels):
-            for at in range(channel, run, n_channels):
-                means[image, channel] += levels[at] * share
-            for at in range(channel, run, n_channels):
-                levels[at] = means[image, channel]
-        for row in range(n_rows):
-            for at in range(run):
-                value = raw[image, row, at] * scale - levels[at]
+                value = np.float32(raw[image, row, at] * scale - line[at])
                 pixels[image, row, at] = value
                 squares[at] += value * value
-        for channel in range(n_channels):
-            for at in range(channel, run, n_channels):
-                variances[image, channel] += squares[at] * share
+        _mean_of_columns(squares, n_rows, variances[image])
 
 
 @kernel

@@ -14,7 +14,7 @@ LENGTHS = (8, 12, 16, 20, 24, 32, 36, 48, 64, 96, 128)
 ONE_ROW_LENGTHS = (*LENGTHS, 192, 256, 512, 1024)
 WINOGRAD_TILES_AT_ONCE = 48
 _LONGEST_WINOGRAD = 6
-_FEWEST_WINOGRAD_PLANES = 8
+_FEWEST_WINOGRAD_PLANES = 4
 PACK = 32
 QUAD = 4
 _PACK_BYTES = 4 * PACK
@@ -81,8 +81,9 @@ class Route:
         per_position = 4 * n_images + 16 * math.prod(self.stride) + _PACK_BYTES // self.size[0]
         n_bytes = math.prod(self.size) * per_position
         if self.tile and self.is_winograd:
-            values = n_images * self.n_tiles * math.prod(self.tile) + 42 * WINOGRAD_TILES_AT_ONCE
-            n_bytes += 4 * values * (self.n_planes + PACK) + 80 * WINOGRAD_TILES_AT_ONCE * _PACK_BYTES
+            margins = _LONGEST_WINOGRAD * (sum(self.size) + 3 * _LONGEST_WINOGRAD + PACK) * self.n_planes
+            n_bytes += 4 * n_images * (margins + 12 * self.n_tiles)
+            n_bytes += 4 * WINOGRAD_TILES_AT_ONCE * (math.prod(self.tile) + 2) * (self.n_planes + 2 * PACK)
         elif self.tile:
             spectra = (n_images * self.n_tiles + QUAD) * math.prod(self.tile) * (self.n_planes + 3) * 8
             n_bytes += spectra + (self.tiles_at_once + 2 * QUAD) * math.prod(self.tile) * _PACK_BYTES
@@ -94,9 +95,9 @@ class Route:
             return rows * ceil_div(columns, 6) * 6 * self.filter_values
         tile_rows, tile_columns = self.tile
         if self.is_winograd:
-            passes_in = 6 * 2 * tile_rows * tile_columns * ceil_div(self.n_planes, PACK // 2) / 2
-            passes_out = 6 * tile_columns * (tile_rows + self.step[0])
-            return 1.1 * self.n_tiles * (self.filter_values + 2 * passes_out + 3 * passes_in / n_packs)
+            n_transforms = self.stride[0] * ceil_div(self.stride[1] * self.n_channels, PACK // 4)
+            per_point = 1.1 * self.n_planes + 7 + 2.5 * n_transforms / n_packs
+            return self.n_tiles * tile_rows * tile_columns * per_point
         working_bytes = (self.filter_values + QUAD * self.step[0] * tile_columns) * _PACK_BYTES
         overflow = max(0, math.log2(working_bytes / _CACHE_BYTES))
         # Each plane is multiplied for every pack, and transformed once for them all.
