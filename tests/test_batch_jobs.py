@@ -209,11 +209,9 @@ def test_jobs_with_no_home_to_write_in_share_one_cold_kernel_cache(pipeline, tmp
     assert "Compiling kernels" in results[0][0]
     assert all(chunk_files(f"{n}.zarr") == chunk_files("convolved.zarr") for n in range(n_jobs))
     assert "Compiling" not in run("extract", "--grid", 2, env=environment).stderr
-    cached = list(Path("temporary").rglob("centre*.nbc"))
-    assert cached
-    for path in cached:
-        path.write_bytes(path.read_bytes()[:50])
-    run("extract", env=environment)
+    smallest = min(Path("temporary").rglob("*.nbc"), key=lambda path: path.stat().st_size)
+    smallest.write_bytes(smallest.read_bytes()[:50])
+    assert "Compiling" in run("extract", env=environment).stderr
     assert not list((ROOT / "cnnpipe").rglob("*.nbc"))
 
 
