@@ -250,3 +250,25 @@ def test_a_loud_irrelevant_column_does_not_end_the_search():
     rows = rng.normal(size=(200, 5)) * [3000, 1, 1, 1, 1]
     load_table(rows, targets=rows[:, 1] + rng.normal(0, 0.1, 200))
     assert attributes(cnnpipe.train(standardize=False))["training"]["cross_validated_score"] > 0.95
+
+
+@pytest.mark.parametrize("shared", [0, 30, 1000])
+def test_a_sampled_hessian_leads_ridge_to_the_closed_form(shared):
+    """Columns that nearly all say the same leave float32 the least room."""
+    rows, labels, _ = table(600, 200)
+    rows += shared * np.random.default_rng(1).normal(size=(600, 1))
+    problem = pose(labels, np.arange(600), Training(1e-3, loss="ridge"))
+    plans = Plan(0, True, closed_form=True), Plan(0, True, hessian_rows=100, n_remembered=10)
+    exact, descended = (fit_linear(lambda: [rows], 200, problem, plan, print) for plan in plans)
+    assert descended.objective == pytest.approx(exact.objective, abs=1e-5)
+
+
+def test_many_small_classes_reach_the_minimum_and_their_centres_give_nothing_away():
+    rng = np.random.default_rng(0)
+    labels, noise = np.arange(350) % 70, rng.normal(size=(350, 40))
+    load_table(noise, labels=labels)
+    assert attributes(cnnpipe.train())["training"]["cross_validated_score"] < 0.04
+    load_table(rows := noise + rng.normal(size=(70, 40))[labels], labels=labels)
+    cnnpipe.train(decay=1e-3, standardize=False)
+    peer = LogisticRegression(C=1 / 0.35, tol=1e-8, solver="newton-cg").fit(rows, labels)
+    np.testing.assert_allclose(softmax(scores(rows), axis=1), peer.predict_proba(rows), atol=5e-3)

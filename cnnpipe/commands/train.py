@@ -147,7 +147,7 @@ def _truth(data: StoredRows, chosen: Array) -> Array:
 def _plan(data: StoredRows, problem: Problem, allowed: int) -> Plan:
     plan = plan_fit(problem, data.width, data.reading_bytes, allowed)
     require_memory(plan.peak_bytes, allowed)
-    if plan.closed_form:
+    if plan.closed_form or plan.hessian_rows:
         importlib.import_module("scipy.linalg")  # It brings a thread pool, which must exist to be limited.
     streamed = "" if plan.in_memory else ", streamed from disk to stay within the memory allowed"
     log.info(f"Fitting {problem.loss} to {problem.n_rows:,} images of {data.width:,} values{streamed}.")

@@ -13,12 +13,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from cnnpipe.core.linear.losses import RowLoss
-from cnnpipe.core.linear.matrix import Matrix
+from cnnpipe.core.linear.matrix import Matrix, rows_a_block
 from cnnpipe.core.linear.preconditioner import Preconditioner
 from cnnpipe.core.regions import Array
 
 # Recent steps, each with the change in the gradient over it, and the product of the two.
 _History: TypeAlias = collections.deque[tuple[Array, Array, float]]
+# Near a minimum, a preconditioner's own step overshoots. Later steps take their scale from the history.
+_FIRST_LENGTH = 0.35
 
 
 class Point(NamedTuple):
@@ -40,6 +42,16 @@ class Objective:
     def without_weightless_rows(self) -> "Objective":
         kept = self.weights.sum(axis=0) > 0
         return replace(self, matrix=self.matrix.only(kept), truth=self.truth[kept], weights=self.weights[:, kept])
+
+    def class_means(self, n_classes: int) -> Array:
+        """(model, class, column), over each model's own rows."""
+        sums = np.zeros((len(self.weights), n_classes, self.matrix.shape[1]), np.float32)
+        totals = np.array([np.bincount(self.truth, weights, n_classes) for weights in self.weights])
+        shares = (self.weights / np.maximum(totals[:, self.truth], 1e-30)).astype(np.float32)
+        for rows, block in self.matrix.blocks(rows_a_block(self.matrix.shape[1], sums[..., 0].size)):
+            is_member = self.truth[rows] == np.arange(n_classes)[:, None]
+            sums += ((is_member * shares[:, None, rows]).reshape(-1, len(block)) @ block).reshape(sums.shape)
+        return sums
 
     def at(self, parameters: Array) -> Point:
         """The sum of the models' objectives."""
@@ -85,7 +97,8 @@ class Minimizer:
             descent.converged = decreases[-1] <= 0 or is_level
             if descent.converged or len(descent.values) == self.max_iter:
                 return descent
-            moved = _backtrack(objective, point, uphill, decreases[-1])
+            length = _FIRST_LENGTH if start.any() and not history else 1.0
+            moved = _backtrack(objective, point, uphill, decreases[-1], length)
             if moved is None:  # Rounding hides any further decrease.
                 descent.converged = True
                 return descent
@@ -102,7 +115,7 @@ class Minimizer:
         result = self.precondition(result, point.curvature, decay)
         if history:
             _, change, alignment = history[-1]
-            result *= alignment / float(np.vdot(change, self.precondition(change, point.curvature, decay)))
+            result *= alignment / self.precondition.squared_norm(change, point.curvature, decay)
         for step, change, alignment in history:
             result += (shares.pop() - float(np.vdot(change, result)) / alignment) * step
         return result
@@ -113,8 +126,7 @@ def _remember(history: _History, step: Array, change: Array) -> None:
         history.append((step, change, alignment))
 
 
-def _backtrack(objective: Objective, point: Point, uphill: Array, decrease: float) -> Point | None:
-    length = 1.0
+def _backtrack(objective: Objective, point: Point, uphill: Array, decrease: float, length: float) -> Point | None:
     while length * decrease > 1e-12 * abs(point.value):
         moved = objective.at(point.parameters - length * uphill)
         if moved.value <= point.value - 1e-4 * length * decrease:

@@ -24,7 +24,7 @@ def cross_entropy(scores: Array, classes: Array) -> RowLosses:
     own = ..., classes, np.arange(len(classes))
     log_odds = scores - scores.max(axis=-2, keepdims=True)
     own_log_odds = log_odds[own]
-    odds = np.exp(np.maximum(log_odds, _LEAST_LOG_ODDS, out=log_odds), out=log_odds)
+    odds = np.exp(np.clip(log_odds, _LEAST_LOG_ODDS, 0, out=log_odds), out=log_odds)
     totals = odds.sum(axis=-2)
     probabilities = np.divide(odds, totals[..., None, :], out=odds)
     curvatures = (1 - _sums_of_squares(probabilities)) / (scores.shape[-2] - 1)

@@ -1,6 +1,7 @@
 """Evens out the curvature along the matrix's strongest axes, which is what slows a descent."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from cnnpipe.core.linear.matrix import Matrix
 from cnnpipe.core.regions import Array
 
 _CHEAP_ROWS, _CHEAP_VALUES = 512, 2**21
+_LEAST_CURVATURE = 1e-8
 
 
 def sample_size(n_columns: int, rank: int) -> int:
@@ -16,15 +18,29 @@ def sample_size(n_columns: int, rank: int) -> int:
     return max(cheap, 2 * rank) if n_columns > 2 * rank else 8 * rank
 
 
+class Preconditioner(Protocol):
+    """An estimate of the inverse Hessian. Gradients and steps are (model, output, column + 1)."""
+
+    def __call__(self, gradient: Array, curvature: float, decay: float) -> Array: ...
+
+    def squared_norm(self, gradient: Array, curvature: float, decay: float) -> float:
+        """The gradient's product with its step, in half the time that the step takes."""
+
+
 @dataclass(frozen=True)
-class Preconditioner:
-    """Inverts curvature · XᵀX/n + decay along some axes, and takes all others for as strong as the weakest."""
+class PrincipalAxes:
+    """Inverts curvature · XᵀX/n + decay along some axes, and takes all others for as strong as the weakest.
+
+    A class's cross-entropy curves only near the class, so its slopes and its intercept pull against each other.
+    Measuring its rows from its own centre parts them, which halves the steps when there are many classes.
+    """
 
     axes: Array  # (rank, column)
     variances: Array
+    centres: Array | None = None  # (model, class, column)
 
     @classmethod
-    def sketch(cls, matrix: Matrix, rank: int) -> "Preconditioner":
+    def sketch(cls, matrix: Matrix, rank: int) -> "PrincipalAxes":
         """From the principal axes of a sample of the rows, through its smaller Gram matrix."""
         rows = matrix.sample(sample_size(matrix.shape[1], rank))
         is_wide = len(rows) < rows.shape[1]
@@ -36,12 +52,29 @@ class Preconditioner:
         return cls(axes, energies.astype(np.float64) / len(rows))
 
     def __call__(self, gradient: Array, curvature: float, decay: float) -> Array:
-        curvature = max(curvature, 1e-8)
-        gains = 1 / (curvature * self.variances + decay + 1e-12)
-        rest = gains.max(initial=0) or 1.0
-        slopes = gradient.reshape(-1, gradient.shape[-1])[:, :-1]
-        step: Array = gradient * np.float32(rest)
-        along = (slopes @ self.axes.T) * (gains - rest).astype(np.float32)
-        step[..., :-1] += (along @ self.axes).reshape(*gradient.shape[:-1], -1)
+        curvature = max(curvature, _LEAST_CURVATURE)
+        slopes, (gains, rest) = self._centred_slopes(gradient), self._gains(curvature, decay)
+        along = (slopes @ self.axes.T) * (gains - rest)
+        step = np.empty_like(gradient)
+        step[..., :-1] = (rest * slopes + along @ self.axes).reshape(*gradient.shape[:-1], -1)
         step[..., -1] = gradient[..., -1] / curvature
+        if self.centres is not None:
+            step[..., -1] -= np.vecdot(step[..., :-1], self.centres)
+            step -= step.mean(axis=1, keepdims=True)  # What all classes share changes no probability.
         return step
+
+    def squared_norm(self, gradient: Array, curvature: float, decay: float) -> float:
+        curvature = max(curvature, _LEAST_CURVATURE)
+        slopes, (gains, rest) = self._centred_slopes(gradient), self._gains(curvature, decay)
+        along = np.square(slopes @ self.axes.T, dtype=np.float64).sum(axis=0)
+        of_slopes = along @ (gains.astype(np.float64) - rest) + rest * np.square(slopes, dtype=np.float64).sum()
+        return float(of_slopes + np.square(gradient[..., -1]).sum() / curvature)
+
+    def _centred_slopes(self, gradient: Array) -> Array:
+        slopes = gradient[..., :-1] if self.centres is None else gradient[..., :-1] - gradient[..., -1:] * self.centres
+        return slopes.reshape(-1, slopes.shape[-1])
+
+    def _gains(self, curvature: float, decay: float) -> tuple[Array, float]:
+        """Along each axis, and along all other directions."""
+        gains = (1 / (curvature * self.variances + decay + 1e-12)).astype(np.float32)
+        return gains, float(gains.max(initial=0)) or 1.0
