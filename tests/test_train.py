@@ -253,12 +253,13 @@ def test_a_loud_irrelevant_column_does_not_end_the_search():
 
 
 @pytest.mark.parametrize("shared", [0, 30, 1000])
-def test_a_sampled_hessian_leads_ridge_to_the_closed_form(shared):
+@pytest.mark.parametrize("preconditioner", [{"hessian_rows": 100}, {"rank": 64}], ids=str)
+def test_either_preconditioner_leads_ridge_to_the_closed_form(preconditioner, shared):
     """Columns that nearly all say the same leave float32 the least room."""
     rows, labels, _ = table(600, 200)
     rows += shared * np.random.default_rng(1).normal(size=(600, 1))
-    problem = pose(labels, np.arange(600), Training(1e-3, loss="ridge"))
-    plans = Plan(0, True, closed_form=True), Plan(0, True, hessian_rows=100, n_remembered=10)
+    problem = pose(labels, np.arange(600), Training(1e-5, loss="ridge"))
+    plans = Plan(0, True, closed_form=True), Plan(0, True, n_remembered=10, **preconditioner)
     exact, descended = (fit_linear(lambda: [rows], 200, problem, plan, print) for plan in plans)
     assert descended.objective == pytest.approx(exact.objective, abs=1e-5)
 

@@ -15,13 +15,19 @@ def number_in_order(names: Iterable[object]) -> Array:
 
 def merge_groups(first: Array, second: Array) -> Array:
     """The finest grouping that keeps together whatever either numbering does."""
-    if second.max() + 1 == len(second):
-        return first
-    from scipy.sparse import coo_array, csgraph
+    # A union-find. Importing SciPy's would take a quarter of a small `train`.
+    parents = list(range(first.max() + 1))
 
-    n = len(first)
-    links = coo_array((np.ones(n), (first, n + second)), shape=(2 * n, 2 * n))
-    return number_in_order(csgraph.connected_components(links, directed=False)[1][first])
+    def root(group: int) -> int:
+        while parents[group] != group:
+            parents[group] = parents[parents[group]]
+            group = parents[group]
+        return group
+
+    met: dict[int, int] = {}
+    for group, other in zip(first.tolist(), second.tolist(), strict=True):
+        parents[root(group)] = root(met.setdefault(other, group))
+    return number_in_order(map(root, first.tolist()))
 
 
 def _strata(classes: Array, groups: Array, seed: int) -> Iterator[Array]:

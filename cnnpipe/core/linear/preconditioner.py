@@ -10,6 +10,7 @@ from cnnpipe.core.regions import Array
 
 _CHEAP_ROWS, _CHEAP_VALUES = 512, 2**21
 _LEAST_CURVATURE = 1e-8
+_ROUNDING = 1e-6  # Of the strongest axis's variance. In float32, weaker ones cannot be told apart.
 
 
 def sample_size(n_columns: int, rank: int) -> int:
@@ -29,7 +30,7 @@ class Preconditioner(Protocol):
 
 @dataclass(frozen=True)
 class PrincipalAxes:
-    """Inverts curvature · XᵀX/n + decay along some axes, and takes all others for as strong as the weakest.
+    """Inverts curvature · XᵀX/n + decay along some axes, and takes all others for as strong as the next.
 
     A class's cross-entropy curves only near the class, so its slopes and its intercept pull against each other.
     Measuring its rows from its own centre parts them, which halves the steps when there are many classes.
@@ -37,6 +38,7 @@ class PrincipalAxes:
 
     axes: Array  # (rank, column)
     variances: Array
+    other_variance: float  # No direction beside the axes has more.
     centres: Array | None = None  # (model, class, column)
 
     @classmethod
@@ -45,11 +47,11 @@ class PrincipalAxes:
         rows = matrix.sample(sample_size(matrix.shape[1], rank))
         is_wide = len(rows) < rows.shape[1]
         energies, vectors = np.linalg.eigh(rows @ rows.T if is_wide else rows.T @ rows)
-        n_above_rounding = np.count_nonzero(energies > 1e-6 * energies[-1])
-        strongest = slice(len(energies) - min(rank, int(n_above_rounding)), None)
-        energies, vectors = energies[strongest], vectors[:, strongest]
+        other_energy = max(energies[-rank:][0], _ROUNDING * energies[-1])
+        is_kept = energies > other_energy
+        energies, vectors = energies[is_kept], vectors[:, is_kept]
         axes = (vectors / np.sqrt(energies)).T @ rows if is_wide else np.ascontiguousarray(vectors.T)
-        return cls(axes, energies.astype(np.float64) / len(rows))
+        return cls(axes, energies.astype(np.float64) / len(rows), float(other_energy) / len(rows))
 
     def __call__(self, gradient: Array, curvature: float, decay: float) -> Array:
         curvature = max(curvature, _LEAST_CURVATURE)
@@ -76,5 +78,5 @@ class PrincipalAxes:
 
     def _gains(self, curvature: float, decay: float) -> tuple[Array, float]:
         """Along each axis, and along all other directions."""
-        gains = (1 / (curvature * self.variances + decay + 1e-12)).astype(np.float32)
-        return gains, float(gains.max(initial=0)) or 1.0
+        gains = 1 / (curvature * np.append(self.variances, self.other_variance) + decay + 1e-12)
+        return gains[:-1].astype(np.float32), float(gains[-1])
