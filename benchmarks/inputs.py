@@ -54,16 +54,19 @@ def exercise():
         sigmoid_features(400, (8, 8), 3)
 
 
+def many_images():
+    """50,000 images of 10 classes, and their labels: shifted digits if there are any."""
+    if not DATA.exists():
+        return textures(50_000, (28, 28, 1), 10)
+    digits = MapsArtifact(cnnpipe.load_images(DATA / "mnist", output="digits.zarr"))
+    shifts = [(0, 0), (2, 0), (-2, 0), (0, 2), (0, -2)]
+    images = np.concatenate([np.roll(digits["data"], shift, axis=(1, 2)) for shift in shifts])
+    return images, np.tile(digits["label"].astype(int), len(shifts))
+
+
 def many_rows():
-    """50,000 × 3,200 pooled values of 10 classes: shifted digits if there are any."""
+    """50,000 × 3,200 pooled values."""
     clear()
-    if DATA.exists():
-        cnnpipe.load_images(DATA / "mnist", output="digits.zarr")
-        digits = MapsArtifact("digits.zarr")
-        shifts = [(0, 0), (2, 0), (-2, 0), (0, 2), (0, -2)]
-        images = np.concatenate([np.roll(digits["data"], shift, axis=(1, 2)) for shift in shifts])
-        load(images, np.tile(digits["label"].astype(int), len(shifts)))
-    else:
-        load(*textures(50_000, (28, 28, 1), 10))
+    load(*many_images())
     cnnpipe.learn_features(method="kmeans", patch=6)
     cnnpipe.extract(grid=2)

@@ -74,11 +74,9 @@ def train_classes(shapes=((5000, 2, 256), (8000, 3, 64))):
 
 def train_huge(n_filters=928, memory="16G"):
     """Beside one fit by the first release, at the decay chosen. That release makes the maps, so that both read them."""
-    inputs.many_rows()
-    images = MapsArtifact("images.zarr")
-    np.savez("digits.npz", images=images["data"], labels=images["label"].astype(int))
-    for name in ("images.zarr", "features.zarr", "pooled.zarr"):
-        shutil.rmtree(name)
+    inputs.clear()
+    images, labels = inputs.many_images()
+    np.savez("digits.npz", images=images, labels=labels)
     released("load-images", "digits.npz")
     released("learn-features", "--method", "kmeans", "--patch", 6, "--count", n_filters)
     released("extract", "--grid", 4, "--power", 0.5)

@@ -121,13 +121,9 @@ def train(
         used = dataclasses.replace(settings, loss=problem.loss, decay=fit.decay)
         parameters = dataclasses.asdict(used) | _label_table(labels, draft) | {"self_train": bool(self_train)}
         model = _self_trained(fit, data, chosen, unlabeled, used, allowed) if self_train else fit.model
-        training = {
-            "images": problem.n_rows,
-            "folds": problem.n_folds,
-            "score_name": problem.score_name,
-        } | fit.summary()
+        validation = {"images": problem.n_rows, "folds": problem.n_folds, "score_name": problem.score_name}
         trained_on = np.unique(data.pixel_hashes()[:, chosen])
-        return publish_model(draft, model, data.inputs, trained_on, parameters, training)
+        return publish_model(draft, model, data.inputs, trained_on, parameters, validation | fit.summary())
 
 
 def _truth(data: StoredRows, chosen: Array) -> Array:

@@ -38,17 +38,17 @@ class PixelRows(Rows):
         self._stored = StoredScenes(scenes, loading)
         self._layers = [pixelwise_step(recipe).layer(Task(loading.shape)) for recipe in model.recipes]
         self._scenes, self._places = scenes["scene"], scenes["place"]
-        for scene, _ in self._stored.each_of(self._scenes) if not any_range else ():
-            scene.require_usual_range()
+        if not any_range:
+            for scene, _ in self._stored.each_of(self._scenes):
+                scene.require_usual_range()
 
     def pixel_hashes(self) -> Array:
         return self.columns["pixel_hash"][None]
 
     def rows(self, chosen: Array) -> Iterator[Array]:
         indices = np.flatnonzero(chosen)
-        return map_on_threads(
-            self._compute, [indices[span] for span in spans(len(indices), BLOCK_PIXELS)], self._n_threads
-        )
+        blocks = [indices[span] for span in spans(len(indices), BLOCK_PIXELS)]
+        return map_on_threads(self._compute, blocks, self._n_threads)
 
     def _compute(self, indices: Array) -> Array:
         """The pixels of a scene follow each other."""

@@ -40,6 +40,12 @@ def beats_baseline(accuracy: float, baseline: float, n_trials: int) -> bool:
     return accuracy == 1 or accuracy > baseline + luck
 
 
+def score_name(is_numeric: bool, balance: bool) -> str:
+    if is_numeric:
+        return "R²"
+    return "balanced accuracy" if balance else "accuracy"
+
+
 def accuracy_of(labels: Array, predictions: Array) -> float:
     return float(np.mean(predictions == labels))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from cnnpipe.core.linear.losses import RowLoss, cross_entropy, squared_error
 from cnnpipe.core.linear.matrix import Scores
-from cnnpipe.core.linear.metrics import class_numbers, natural_order
+from cnnpipe.core.linear.metrics import class_numbers, natural_order, score_name
 from cnnpipe.core.linear.model import Loss
 from cnnpipe.core.regions import Array
 from cnnpipe.core.splits import assign_folds, number_in_order
@@ -97,9 +97,7 @@ class Problem:
 
     @property
     def score_name(self) -> str:
-        if self.is_numeric:
-            return "R²"
-        return "balanced accuracy" if self.settings.balance else "accuracy"
+        return score_name(self.is_numeric, self.settings.balance)
 
     @property
     def baseline(self) -> float:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cnnpipe.core.linear.metrics import score_name
 from cnnpipe.core.linear.search import Trial
 from cnnpipe.core.linear.training import validate_ridge
 from cnnpipe.core.regions import Array
@@ -35,7 +36,6 @@ class Judge:
         rows = StoredRows([maps])
         is_training = (rows.columns["split"] == "train") & rows.is_labelled
         self._name = maps
-        self.score_name = "R²" if rows.is_numeric else "balanced accuracy" if balance else "accuracy"
         self.is_numeric, self._seed, self._balance = rows.is_numeric, seed, balance
         truth = rows.columns["target" if rows.is_numeric else "label"][is_training]
         kept = _sample(np.zeros(len(truth), int) if rows.is_numeric else number_in_order(truth), most_images, seed)
@@ -50,7 +50,7 @@ class Judge:
     def __call__(self, rows: Array, name: str) -> Trial:
         with about(self._name):
             trial = validate_ridge(rows, self._truth, self._groups, balance=self._balance, seed=self._seed)
-        log.info(f"  {name}: {self.score_name} {trial.score:.3f}, loss {trial.loss:.4g}")
+        log.info(f"  {name}: {score_name(self.is_numeric, self._balance)} {trial.score:.3f}, loss {trial.loss:.4g}")
         return trial
 
 

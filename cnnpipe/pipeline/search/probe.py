@@ -33,7 +33,6 @@ class Probe:
         self._images, self._n_threads = images, n_threads
         recipe = self._learn(seed)
         rows, columns, _ = recipe.output_shape
-        self.symmetries: list[Symmetry] = ["none", "mirror", *(["all"] if can_turn(images.shape[1:]) else [])]  # type: ignore[list-item]
         self._grid = min(_FINEST_GRID, rows), min(_FINEST_GRID, columns)
         self._steps = *recipe.steps, Poolings((Pooling("mean", grid=self._grid), Pooling("max", grid=(1, 1))))
         self._views: dict[View, Array] = {}
@@ -59,7 +58,10 @@ class Probe:
         """The simplest first."""
         grids = [grid for grid in (1, 2, _FINEST_GRID) if grid <= max(self._grid)]
         poolings = [(1, "mean"), (1, "mean,max"), *((grid, "mean") for grid in grids[1:])]
-        return [Choice(symmetry, *pooling) for pooling, symmetry in itertools.product(poolings, self.symmetries)]
+        symmetries: list[Symmetry] = ["none", "mirror"]
+        if can_turn(self._images.shape[1:]):
+            symmetries.append("all")
+        return [Choice(symmetry, *pooling) for pooling, symmetry in itertools.product(poolings, symmetries)]
 
     def features(self, choice: Choice) -> Array:
         pooled = self._mean_of(VIEWS[choice.symmetry])
@@ -80,7 +82,6 @@ class Probe:
     def _pooled(self, maps: Maps) -> Array:
         chain = Chain(self._steps, Task(maps.shape[1:]))
         cell = slice(0, 1), slice(0, 1), slice(0, chain.output_shape[2])
-        batches = map_on_threads(
-            lambda span: chain.compute(maps, (span, *cell)), spans(maps.shape[0], _BATCH), self._n_threads
-        )
+        regions = [(span, *cell) for span in spans(maps.shape[0], _BATCH)]
+        batches = map_on_threads(lambda region: chain.compute(maps, region), regions, self._n_threads)
         return np.concatenate(list(batches)).reshape(maps.shape[0], -1, math.prod(self._grid) + 1)

@@ -102,9 +102,8 @@ def _network_tables(pretrained: PretrainedNetwork, precision: Precision | None) 
     layer_sets, tables = pretrained.architecture.habits.layer_sets, {}
     for number, layer in enumerate(layer_sets.get("middle", layer_sets["usual"]), 1):
         with about(source):
-            pretrained.step(
-                NetworkSettings(layer=(layer,))
-            ).first_centre()  # Refused before any work, if it cannot slide.
+            network = pretrained.step(NetworkSettings(layer=(layer,)))
+            network.first_centre()  # Refused before any work, if it cannot slide.
         weights = {"stage": "load-features", "source": str(source), "layer": layer, "precision": precision or "float32"}
         maps = {"stage": "extract", "maps": IMAGES, "features": f"network{number}-weights"}
         tables[f"network{number}"] = {f"network{number}-weights": weights, f"network{number}": maps}
@@ -113,7 +112,6 @@ def _network_tables(pretrained: PretrainedNetwork, precision: Precision | None) 
 
 def _choose_reach(workshop: Workshop, candidates: dict[int, list[str]], judge: Judge) -> tuple[int, float]:
     """The coarsest scale, and the score of the bands alone."""
-
     attempt = functools.partial(_attempt, workshop, judge)
     log.info(f"Trying scales on {judge.chosen.sum():,} training pixels, holding out whole strokes.")
     baseline = attempt([IMAGES], "the bands alone").score
@@ -125,7 +123,8 @@ def _choose_reach(workshop: Workshop, candidates: dict[int, list[str]], judge: J
 def _choose_colours(workshop: Workshop, joined: list[str], judge: Judge) -> list[str]:
     """Exact colours mislead where the light or the stain varies more than the classes do."""
     choices = {"with exact colours": joined, "without": [name for name in joined if not name.startswith("colour")]}
-    return choices[first_clear_best(choices, lambda choice: _attempt(workshop, judge, choices[choice], choice))[0]]
+    best, _ = first_clear_best(choices, lambda choice: _attempt(workshop, judge, choices[choice], choice))
+    return choices[best]
 
 
 def _attempt(workshop: Workshop, judge: Judge, names: list[str], description: str) -> Trial:

@@ -92,12 +92,11 @@ class _Builder:
         is_sparse = choice.symmetry == "all"  # Eight views cost eight passes, and sample the positions that one skips.
         shrink += shrink % 2 * is_sparse
         deepest_width = width if is_sparse else 3 * width  # Its maps are small, so its filters are cheap.
+        shallow_stride = shrink if is_sparse else shrink // 2
         for name, (side, settings) in _SHALLOW.items():
             if side > 1 or shape[2] > 1:  # One band has no colours.
                 count = max(_LEAST_WIDTH, min(width // 4, 64 if side == 1 else 256))
-                self._add_output(
-                    name, 1, IMAGES, side, settings | {"count": count}, shrink if is_sparse else shrink // 2
-                )
+                self._add_output(name, 1, IMAGES, side, settings | {"count": count}, shallow_stride)
         for name, (side, settings) in _TOWERS.items():
             if self._add_narrow(f"{name}-maps2", IMAGES, side, settings, shrink, shrink // 2 if is_sparse else 1):
                 if not (is_sparse and name == "shape"):  # It adds least for its time.

@@ -27,7 +27,7 @@ from cnnpipe.running.threads import thread_count
 from cnnpipe.store.maps import MapsArtifact
 
 _NETWORK, _WEIGHTS = "network", "network-weights"
-_PROBED_SHARE, _PROBED_BOUNDS = 1 / 20, (120, 400)  # Each size tried costs a run on this many images.
+_PROBED_SHARE, _PROBED_BOUNDS = 1 / 10, (120, 400)  # Each size tried costs a run on this many training images.
 _RECOGNIZED = 0.8
 
 
@@ -49,7 +49,8 @@ def search_with_network(
     images = MapsArtifact(workshop.path(IMAGES))
 
     def probe() -> NetworkChoice:
-        judge = Judge(images.path, int(np.clip(_PROBED_SHARE * len(images), *_PROBED_BOUNDS)), seed, balance)
+        n_probed = np.clip(_PROBED_SHARE * np.count_nonzero(images["split"] == "train"), *_PROBED_BOUNDS)
+        judge = Judge(images.path, int(n_probed), seed, balance)
         log.info(f"Trying {architecture.name}'s sizes and layers on {judge.chosen.sum():,} training images.")
         resources = thread_count(workshop.defaults["threads"]), workshop.defaults["memory"]
         return NetworkProbe(pretrained, precision, images, judge, *resources).choose(keeps_size=size is not None)
