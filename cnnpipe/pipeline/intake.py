@@ -53,14 +53,12 @@ class Batch(NamedTuple):
 @contextlib.contextmanager
 def quiet_decoders() -> Iterator[None]:
     """Decoders remark on odd tags and large sizes. What matters comes as an error of its own."""
-    tiff_log = logging.getLogger("tifffile")
-    was_disabled, tiff_log.disabled = tiff_log.disabled, True
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="PIL")
-            yield
-    finally:
-        tiff_log.disabled = was_disabled
+    with warnings.catch_warnings(), contextlib.ExitStack() as restoring:
+        warnings.filterwarnings("ignore", module="PIL")
+        for logger in map(logging.getLogger, ("tifffile", "imagecodecs")):
+            restoring.callback(setattr, logger, "disabled", logger.disabled)
+            logger.disabled = True
+        yield
 
 
 @dataclass(frozen=True)

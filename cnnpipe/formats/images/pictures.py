@@ -1,5 +1,6 @@
 """Decodes one image file of any format."""
 
+import contextlib
 import functools
 import io
 import re
@@ -28,7 +29,8 @@ _ANIMATED_FORMATS = ("PNG", "GIF", "WEBP", "AVIF")
 _WITH_ALPHA = Declared(alpha="straight")
 _JPEG_SEGMENT = struct.Struct(">xBHBHHB")  # A marker and a length, and then what a frame's segment starts with.
 _JPEG_FRAMES, _JPEG_EXIF, _JPEG_SCAN = (0xC0, 0xC1, 0xC2), 0xE1, 0xDA
-_PNG_BIT_DEPTH = 24  # Where in the file it stands.
+_PNG_HEADER = struct.Struct(">16xIIBB2xB")
+_PNG_GREY_OR_COLOUR, _PNG_EXTRAS = (0, 2), (b"tRNS", b"acTL", b"iCCP", b"eXIf", b"exif")
 _PPM_HEADER = re.compile(rb"P[36](?:(?:\s|#[^\r\n]*+)++(\d++)){3}\s")  # The group keeps the last number: white.
 
 
@@ -38,6 +40,9 @@ def open_picture(path: str, layout: str | None = None) -> StoredImage:
         head = file.peek(32)[:32]
         if head.startswith(b"\xff\xd8") and _is_plain_jpeg(content := file.read()):
             return StoredImage(path, np.atleast_3d(imagecodecs.jpeg8_decode(content)))
+        if head.startswith(b"\x89PNG") and _is_plain_png(content := file.read()):
+            with contextlib.suppress(imagecodecs.PngError, UnicodeError):  # Pillow says more clearly what is wrong.
+                return StoredImage(path, np.atleast_3d(imagecodecs.png_decode(content)))
         if head.startswith((b"II", b"MM")):
             from cnnpipe.formats.images.tiffs import open_tiff
 
@@ -61,6 +66,15 @@ def _is_plain_jpeg(content: bytes) -> bool:
             is_plain = bits == 8 and n_channels in (1, 3) and 0 < rows * columns <= MOST_PIXELS
         at += 2 + length
     return False
+
+
+def _is_plain_png(content: bytes) -> bool:
+    """Likewise, and without transparency or frames."""
+    if len(content) < _PNG_HEADER.size or not content.endswith(b"IEND\xaeB`\x82"):
+        return False
+    columns, rows, bits, kind, is_interlaced = _PNG_HEADER.unpack_from(content)
+    is_plain = bits == 8 and kind in _PNG_GREY_OR_COLOUR and not is_interlaced and 0 < rows * columns <= MOST_PIXELS
+    return is_plain and not any(name in content for name in _PNG_EXTRAS)
 
 
 @functools.cache
@@ -115,7 +129,8 @@ def _as_array(picture: Image.Image) -> tuple[Array, Declared]:
 
 def _read_png(picture: Image.Image, content: bytes) -> tuple[Array, Declared]:
     Image.open(io.BytesIO(content)).verify()  # Decoding alone ignores the checksums.
-    if content[_PNG_BIT_DEPTH] < 16:
+    _, _, bits, *_ = _PNG_HEADER.unpack_from(content)
+    if bits < 16:
         return _as_array(picture)
     values = np.atleast_3d(imagecodecs.png_decode(content))  # Pillow keeps only the high byte of 16-bit colour.
     return values, _WITH_ALPHA if values.shape[2] in (2, 4) else AS_STORED
