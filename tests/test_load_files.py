@@ -245,6 +245,14 @@ def test_a_truncated_file_is_named_or_skipped(suffix):
     np.testing.assert_array_equal(read("images.zarr"), noise(30, 24, 32, 3))
 
 
+def test_a_png_with_a_changed_byte_is_refused():
+    save_picture("a.png", noise(24, 32, 3))
+    content = bytearray(Path("a.png").read_bytes())
+    content[-100] ^= 1
+    Path("a.png").write_bytes(content)
+    assert "checksum" in refused("load-images", "a.png")
+
+
 def test_an_enormous_claimed_size_is_refused():
     save_picture("a.png", PICTURE)
     content = bytearray(Path("a.png").read_bytes())

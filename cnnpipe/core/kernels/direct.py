@@ -1,8 +1,9 @@
 """The direct route: a dot product of patch and filter at each position."""
 
+from cnnpipe.core.kernels.activations import Place, Response, offset_of
 from cnnpipe.core.kernels.compiler import inlined, kernel
 from cnnpipe.core.kernels.simd import WIDTH, Vector, load, load_splat, multiply_add, store
-from cnnpipe.core.kernels.sinks import Place, Response, Sinks, finish_rows, offset_of
+from cnnpipe.core.kernels.sinks import Sinks, finish_rows
 from cnnpipe.core.regions import Array, Size
 
 LINE_LENGTH = 32 * 6  # Short enough to stay in the first cache, and to be summed in float32.

@@ -6,22 +6,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from cnnpipe.core.features import FilterBank
-from cnnpipe.core.kernels import sinks
+from cnnpipe.core.kernels import activations
+from cnnpipe.core.kernels.activations import Response
 from cnnpipe.core.kernels.levels import centre, contrast_gains
 from cnnpipe.core.kernels.routes import Route
 from cnnpipe.core.kernels.simd import WIDTH
-from cnnpipe.core.kernels.sinks import Response, Sink
+from cnnpipe.core.kernels.sinks import Sink
 from cnnpipe.core.kernels.ways import DirectWay, FourierWay, Way, WinogradWay, floats
 from cnnpipe.core.regions import Array, Region, ceil_div
 from cnnpipe.core.steps.totals import Cells, Totals
 
 _ACTIVATIONS = {
-    "sigmoid": sinks.SIGMOID,
-    "threshold": sinks.THRESHOLD,
-    "abs": sinks.ABSOLUTE,
-    "relu": sinks.RELU,
+    "sigmoid": activations.SIGMOID,
+    "threshold": activations.THRESHOLD,
+    "abs": activations.ABSOLUTE,
+    "relu": activations.RELU,
 }
-_MODES = {"mean": sinks.SUM, "max": sinks.MAX, None: sinks.STORE}
+_MODES = {"mean": activations.SUM, "max": activations.MAX, None: activations.STORE}
 _KERNEL_DTYPES = (np.uint8, np.float32, np.float64)
 _MOST_ROUNDING = 3e-5
 
@@ -112,7 +113,7 @@ class Engine:
             gains = np.ones((1, 1, len(sink.column_cells)), np.float32)
             offsets, biases = np.vecdot(levels[:, None], self._channel_sums) + self._bias, 0 * self._bias
         activation = _ACTIVATIONS[bank.activation.name], float(bank.activation.alpha) * (bank.activation.sides == 2)
-        needs_clamp = activation[0] == sinks.SIGMOID and not self._is_bounded(raw, scale)
+        needs_clamp = activation[0] == activations.SIGMOID and not self._is_bounded(raw, scale)
         response = Response(offsets.astype(np.float32), gains, biases.astype(np.float32), *activation, needs_clamp)
         return response, largest_gain
 
@@ -120,4 +121,5 @@ class Engine:
         """Whether no patch with values in this range could be too large an exponent."""
         low, high = float(raw.min()) * scale, float(raw.max()) * scale
         at_middle = (low + high) / 2 * self._channel_sums.sum(axis=1) + self._bias
-        return bool(np.max(np.abs(at_middle) + abs(high - low) / 2 * self._total_weights) < sinks.LARGEST_EXPONENT)
+        largest = np.abs(at_middle) + abs(high - low) / 2 * self._total_weights
+        return bool(largest.max() < activations.LARGEST_EXPONENT)

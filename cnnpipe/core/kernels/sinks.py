@@ -1,9 +1,20 @@
-"""What every route does with rows of filter responses: activate them, then store, pool or project them."""
+"""What every route does with rows of filter responses: store, pool or project their values."""
 
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
+from cnnpipe.core.kernels.activations import (
+    ABSOLUTE,
+    MAX,
+    SIGMOID,
+    STORE,
+    SUM,
+    THRESHOLD,
+    Place,
+    Response,
+    clamp,
+    combine,
+    sides,
+)
 from cnnpipe.core.kernels.compiler import inlined
 from cnnpipe.core.kernels.simd import (
     WIDTH,
@@ -15,45 +26,14 @@ from cnnpipe.core.kernels.simd import (
     interleave_low,
     load,
     load_first,
-    load_splat,
-    low_bits_as_exponent,
-    maximum,
-    minimum,
     multiply_add,
-    negative,
     prefetch,
-    splat,
     store,
     store_first,
 )
-from cnnpipe.core.regions import Array, Size
+from cnnpipe.core.regions import Array
 
-SIGMOID, THRESHOLD, ABSOLUTE, RELU = range(4)
-STORE, SUM, MAX = range(3)
-LARGEST_EXPONENT = 120
-
-
-class Place(NamedTuple):
-    """Whose responses some lines (row, column × lane) hold."""
-
-    image: int
-    rows: Size  # The first and the end.
-    columns: Size
-    pack: int
-
-
-class Response(NamedTuple):
-    """How a response r becomes a value: activation((r + offset) · gain + bias), or sigmoid(r + offset).
-
-    The routes add the offset, where it costs them nothing.
-    """
-
-    offsets: Array  # (image, feature)
-    gains: Array  # (image, row, column), or (1, 1, column) when all are equal
-    biases: Array  # (feature,)
-    activation: int
-    alpha: float
-    needs_clamp: bool  # Whether a response might be too large for the sigmoid. Few are, and clamping takes time.
+_CACHE_LINE = 16  # In values.
 
 
 class Sink(NamedTuple):
@@ -74,96 +54,49 @@ Sinks: TypeAlias = tuple[Sink, ...]  # One for each pooling of the same response
 
 
 @inlined
-def offset_of(response: Response, image: int, pack: int) -> Vector:
-    return load(response.offsets, image * response.offsets.shape[1] + pack * WIDTH)
-
-
-@inlined
-def _gain_row(gains: Array, image: int, row: int) -> int:
-    return (image * gains.shape[1] + row) * gains.shape[2] if gains.shape[0] * gains.shape[1] > 1 else 0
-
-
-@inlined
-def _sigmoid(z: Vector) -> Vector:
-    """1 / (1 + 2**z), for z within ±LARGEST_EXPONENT. The factor −log2(e) is already in the filters and the offset.
-
-    With z = whole + r, 2**r is (even + odd) / (even − odd) to 5e-7, and one division serves both.
-    """
-    shift = splat(1.5 * 2**23 + 127)  # Adding it rounds z, and leaves the biased exponent in the low bits.
-    rounded = z + shift
-    r = z - (rounded - shift)
-    even = multiply_add(r, r, splat(25.0391067))
-    below = multiply_add(r, splat(-8.67783884), even)
-    return below / multiply_add(low_bits_as_exponent(rounded), multiply_add(r, splat(8.67783884), even), below)
-
-
-@inlined
-def _combine(mode: int, total: Vector, value: Vector) -> Vector:
-    return maximum(total, value) if mode == MAX else total + value
-
-
-@inlined
 def _deposit(mode: int, out: Array, at: int, value: Vector, count: int) -> None:
     """Put the first `count` lanes of a value into a cell."""
     if count >= WIDTH:
-        store(out, at, value if mode == STORE else _combine(mode, load(out, at), value))
+        store(out, at, value if mode == STORE else combine(mode, load(out, at), value))
     elif count > 0:
-        total = value if mode == STORE else _combine(mode, load_first(out, at, count), value)
+        total = value if mode == STORE else combine(mode, load_first(out, at, count), value)
         store_first(out, at, total, count)
 
 
 @inlined
-def _activate(
-    is_sigmoid: bool, mode: int, lines: Array, place: Place, response: Response, rows: Size, columns: Size
-) -> tuple[Vector, Vector]:
-    """The pooled values of a part of a place: one vector, or two for a two-sided activation."""
-    gains, activation = response.gains, response.activation
-    bias, alpha, zero = load(response.biases, place.pack * WIDTH), splat(np.float32(response.alpha)), splat(0)
-    # The other activations are all made of max(0, z − α) and max(0, −z − α), with α = 0 if need be.
-    above = below = zero
-    least = splat(np.inf)
-    for row in range(*rows):
-        gain_row = _gain_row(gains, place.image, row)
-        line = (row - place.rows[0]) * lines.shape[1] - place.columns[0] * WIDTH
-        for column in range(*columns):
-            value = load(lines, line + column * WIDTH)
-            if is_sigmoid and mode == MAX:  # It only falls, so one sigmoid serves them all.
-                least = minimum(least, value)
-            elif is_sigmoid:
-                above = above + _sigmoid(value)
-            else:
-                gain = load_splat(gains, gain_row + column)
-                above = _combine(mode, above, maximum(multiply_add(value, gain, bias - alpha), zero))
-                below = _combine(
-                    mode, below, maximum(multiply_add(negative(value), gain, negative(bias + alpha)), zero)
-                )
-    if is_sigmoid:
-        return _sigmoid(least) if mode == MAX else above, zero
+def _deposit_sides(mode: int, activation: int, out: Array, cell: int, pack: int, above: Vector, below: Vector) -> None:
+    """Put a pack's channels into the cell with this number."""
+    n_channels = out.shape[3]
+    width = 2 * WIDTH if activation == THRESHOLD else WIDTH
+    at, count = cell * n_channels + pack * width, n_channels - pack * width
+    if mode == STORE:  # Stored maps overflow the caches, and the next row is needed soon.
+        for channel in range(0, width, _CACHE_LINE):
+            prefetch(out, at + out.shape[2] * n_channels + channel)
     if activation == THRESHOLD:
-        return interleave_low(above, below), interleave_high(above, below)
-    return _combine(mode, above, below) if activation == ABSOLUTE else above, zero
+        _deposit(mode, out, at, interleave_low(above, below), count)
+        _deposit(mode, out, at + WIDTH, interleave_high(above, below), count - WIDTH)
+    else:
+        _deposit(mode, out, at, combine(mode, above, below) if activation == ABSOLUTE else above, count)
+
+
+@inlined
+def _first_cell(sink: Sink, image: int, cell_row: int) -> int:
+    _, n_rows, n_columns, _ = sink.out.shape
+    return int((image * n_rows + sink.first_row + cell_row) * n_columns + sink.first_column)
 
 
 @inlined
 def _pool(is_sigmoid: bool, mode: int, lines: Array, place: Place, response: Response, sink: Sink) -> None:
     image, (top, bottom), (start, stop), pack = place
-    out = sink.out
-    _, n_rows, n_columns, n_channels = out.shape
-    is_two_sided = not is_sigmoid and response.activation == THRESHOLD
-    channel = pack * WIDTH * (2 if is_two_sided else 1)
+    activation = SIGMOID if is_sigmoid else response.activation
     while top < bottom:
         rows = top, min(bottom, sink.row_cells[top, 2])
         for cell in range(sink.column_cells[start, 0], sink.column_cells[stop - 1, 1]):
             columns = max(start, sink.column_spans[cell, 0]), min(stop, sink.column_spans[cell, 1])
-            first, second = _activate(is_sigmoid, mode, lines, place, response, rows, columns)
+            above, below = sides(is_sigmoid, mode, lines, place, response, rows, columns)
             for cell_row in range(sink.row_cells[top, 0], sink.row_cells[top, 1]):
-                at = ((image * n_rows + sink.first_row + cell_row) * n_columns + sink.first_column + cell) * n_channels
-                if sink.mode == STORE:  # Stored maps overflow the caches, and the next row is needed soon.
-                    prefetch(out, at + channel + n_columns * n_channels)
-                    prefetch(out, at + channel + n_columns * n_channels + WIDTH // 2)
-                _deposit(sink.mode, out, at + channel, first, n_channels - channel)
-                if is_two_sided:
-                    _deposit(sink.mode, out, at + channel + WIDTH, second, n_channels - channel - WIDTH)
+                number = _first_cell(sink, image, cell_row) + cell
+                _deposit_sides(mode, activation, sink.out, number, pack, above, below)
         top = rows[1]
 
 
@@ -196,57 +129,44 @@ def _add_shares(
 
 
 @inlined
-def _project(is_sigmoid: bool, lines: Array, place: Place, response: Response, sink: Sink, weights: Array) -> None:
-    """Add this pack's share of each output."""
-    image, (top, bottom), (start, stop), pack = place
-    gains, out = response.gains, sink.out
-    bias, alpha, zero = load(response.biases, pack * WIDTH), splat(np.float32(response.alpha)), splat(0)
-    _, n_rows, n_columns, n_outputs = out.shape
-    for row in range(top, bottom):
-        gain_row = _gain_row(gains, image, row)
-        row_start = ((image * n_rows + sink.first_row + row) * n_columns + sink.first_column) * n_outputs
-        for column in range(start, stop):
-            value = load(lines, (row - top) * lines.shape[1] + (column - start) * WIDTH)
-            if is_sigmoid:
-                above, below = _sigmoid(value), zero
-            else:
-                z = multiply_add(value, load_splat(gains, gain_row + column), bias)
-                above, below = maximum(z - alpha, zero), maximum(negative(alpha) - z, zero)
-            _add_shares(is_sigmoid, above, below, weights, pack * n_outputs, out, row_start + column * n_outputs)
-
-
-@inlined
-def _finish_into(lines: Array, place: Place, response: Response, sink: Sink, weights: Array | None) -> None:
-    """Each call has constant flags, so that each gets an inner loop without branches.
+def _at_each_position(
+    is_sigmoid: bool, lines: Array, place: Place, response: Response, sink: Sink, weights: Array | None
+) -> None:
+    """Store the values, or add this pack's share of each weighted sum.
 
     Numba compiles only one side of a test whether an argument is None.
     """
-    if weights is not None:
-        if response.activation == SIGMOID:
-            _project(True, lines, place, response, sink, weights)
-        else:
-            _project(False, lines, place, response, sink, weights)
-    elif response.activation == SIGMOID and sink.mode == MAX:
-        _pool(True, MAX, lines, place, response, sink)
-    elif response.activation == SIGMOID:
-        _pool(True, SUM, lines, place, response, sink)
-    elif sink.mode == MAX:
-        _pool(False, MAX, lines, place, response, sink)
-    else:
-        _pool(False, SUM, lines, place, response, sink)
+    activation, n_outputs = SIGMOID if is_sigmoid else response.activation, sink.out.shape[3]
+    for row in range(*place.rows):
+        first = _first_cell(sink, place.image, row)
+        for column in range(*place.columns):
+            above, below = sides(is_sigmoid, SUM, lines, place, response, (row, row + 1), (column, column + 1))
+            if weights is None:
+                _deposit_sides(STORE, activation, sink.out, first + column, place.pack, above, below)
+            else:
+                at = (first + column) * n_outputs
+                _add_shares(is_sigmoid, above, below, weights, place.pack * n_outputs, sink.out, at)
 
 
 @inlined
-def _clamp(lines: Array, place: Place) -> None:
-    for row in range(place.rows[1] - place.rows[0]):
-        for column in range(place.columns[1] - place.columns[0]):
-            at = row * lines.shape[1] + column * WIDTH
-            store(lines, at, maximum(minimum(load(lines, at), splat(LARGEST_EXPONENT)), splat(-LARGEST_EXPONENT)))
+def _finish_into(
+    is_sigmoid: bool, lines: Array, place: Place, response: Response, sink: Sink, weights: Array | None
+) -> None:
+    if weights is not None or sink.mode == STORE:
+        _at_each_position(is_sigmoid, lines, place, response, sink, weights)
+    elif sink.mode == MAX:
+        _pool(is_sigmoid, MAX, lines, place, response, sink)
+    else:
+        _pool(is_sigmoid, SUM, lines, place, response, sink)
 
 
 @inlined
 def finish_rows(lines: Array, place: Place, response: Response, sinks: Sinks) -> None:
+    """Each call below has constant flags, so that each gets an inner loop without branches."""
     if response.needs_clamp:
-        _clamp(lines, place)
+        clamp(lines, place)
     for sink in sinks:
-        _finish_into(lines, place, response, sink, sink.weights)
+        if response.activation == SIGMOID:
+            _finish_into(True, lines, place, response, sink, sink.weights)
+        else:
+            _finish_into(False, lines, place, response, sink, sink.weights)

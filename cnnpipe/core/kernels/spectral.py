@@ -11,6 +11,7 @@ and then the imaginary parts of PLANES_A_BLOCK planes of the four tiles.
 
 from typing import NamedTuple
 
+from cnnpipe.core.kernels.activations import Place, Response, offset_of
 from cnnpipe.core.kernels.compiler import LANES, inlined, kernel
 from cnnpipe.core.kernels.routes import QUAD
 from cnnpipe.core.kernels.routines import transform
@@ -26,7 +27,7 @@ from cnnpipe.core.kernels.simd import (
     store,
     times_minus_i,
 )
-from cnnpipe.core.kernels.sinks import Place, Response, Sinks, finish_rows, offset_of
+from cnnpipe.core.kernels.sinks import Sinks, finish_rows
 from cnnpipe.core.regions import Array, Shape, Size
 
 PLANES_A_BLOCK = LANES // QUAD

@@ -6,13 +6,14 @@ from typing import Protocol
 import numpy as np
 
 from cnnpipe.core.buffers import aligned_empty
+from cnnpipe.core.kernels.activations import Response
 from cnnpipe.core.kernels.compiler import LANES
 from cnnpipe.core.kernels.direct import LINE_LENGTH, convolve_directly
 from cnnpipe.core.kernels.fourier import emit_fourier
 from cnnpipe.core.kernels.routes import QUAD, WINOGRAD_TILES_AT_ONCE, Route
 from cnnpipe.core.kernels.routines import routine_address
 from cnnpipe.core.kernels.simd import WIDTH
-from cnnpipe.core.kernels.sinks import Response, Sinks
+from cnnpipe.core.kernels.sinks import Sinks
 from cnnpipe.core.kernels.spectral import PLANES_A_BLOCK, Tiling, convolve_spectra, transform_tiles
 from cnnpipe.core.kernels.toom_cook import emit_outputs, emit_points, matrices
 from cnnpipe.core.kernels.winograd import Tiles, convolve_tiles

@@ -6,11 +6,12 @@ becomes extra planes.
 
 from typing import NamedTuple
 
+from cnnpipe.core.kernels.activations import Place, Response, offset_of
 from cnnpipe.core.kernels.compiler import inlined, kernel
 from cnnpipe.core.kernels.routes import WINOGRAD_TILES_AT_ONCE
 from cnnpipe.core.kernels.routines import transform
 from cnnpipe.core.kernels.simd import HALF_BYTES, WIDTH, Vector, load, load_splat, multiply_add, prefetch, splat, store
-from cnnpipe.core.kernels.sinks import Place, Response, Sinks, finish_rows, offset_of
+from cnnpipe.core.kernels.sinks import Sinks, finish_rows
 from cnnpipe.core.regions import Array, Size
 
 _SIX = 6
