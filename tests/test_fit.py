@@ -14,7 +14,18 @@ import pytest
 import scipy.ndimage
 
 import cnnpipe
-from tests.helpers import chunk_files, column, noise, read, refused, run, save_class_folders, start, stripes
+from tests.helpers import (
+    chunk_files,
+    column,
+    noise,
+    read,
+    refused,
+    run,
+    save_class_folders,
+    save_picture,
+    start,
+    stripes,
+)
 
 SMALL_STACK = """
 [images]
@@ -175,3 +186,15 @@ def test_sources_that_cannot_be_fitted():
     assert "no labelled training images" in refused("fit", "photos/a")
     assert "--work" in refused("fit", "photos", "--work", "photos/a/0.png")
     assert "the least that would do" in refused("fit", "photos", "--memory", "100M")
+
+
+def test_cropping_never_takes_what_tells_the_classes_apart():
+    """Half the parts have a scratch near one end, which a square crop would lose."""
+    rng = np.random.default_rng(0)
+    for index in range(48):
+        part = rng.integers(90, 110, (12, 40), np.uint8)
+        part[2:10, 3] += np.uint8(120 * (index % 2))
+        save_picture(f"parts/{index % 2}/{index}.png", part if index % 4 < 2 else part.T)
+    cnnpipe.fit("parts", holdout=0.25)
+    assert stack()["images"]["fit"] == "stretch"
+    assert cnnpipe.evaluate()["accuracy"] == 1

@@ -143,7 +143,7 @@ def fit(
             if isinstance(listing, SceneListing):
                 found = search_scenes(workshop, pretrained, precision)
             else:
-                task = workshop, listing.entries, loading.get("size"), balance
+                task = workshop, listing.entries, balance
                 found = search_with_network(*task, pretrained, precision) if pretrained else search(*task)
             _finish(workshop, found, model)
     return model

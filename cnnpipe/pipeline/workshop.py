@@ -41,7 +41,7 @@ class Workshop:
         if folder.exists() and not folder.is_dir():
             raise CnnpipeError(f"{folder} is a file, and fit needs a folder to work in; name another with --work")
         self.folder, self.source_stamp, self.defaults = folder, source_stamp, defaults
-        self._stages, self._loading = stages, loading
+        self._stages, self.loading = stages, loading
         self._finished: dict[str, Any] = {}
         self._warned: set[tuple[str, int]] = set()
         self._checked: set[tuple[str, str]] = set()
@@ -91,7 +91,7 @@ class Workshop:
 
     def write_stack(self, stack: Stack, remark: str) -> Path:
         """It gains the user's options that shape the images, so that it makes the same model alone."""
-        shaping = {key: np.asarray(value).tolist() for key, value in self._loading.items() if key in _SHAPING}
+        shaping = {key: np.asarray(value).tolist() for key, value in self.loading.items() if key in _SHAPING}
         stack = {name: table | shaping if table["stage"] == "load-images" else table for name, table in stack.items()}
         path, content = self.folder / _STACK_FILE, as_toml(stack, remark).encode()
         # The earlier text stays known, since a kill may fall between the two writes.
@@ -107,14 +107,14 @@ class Workshop:
         arguments = {key: value for key, value in self.defaults.items() if key in self._keywords(table)} | table
         for key, names in references(table).items():
             arguments[key] = [paths[name] for name in names] if isinstance(table[key], list) else paths[table[key]]
-        return (arguments | dict(self._loading)) if arguments.pop("stage") == "load-images" else arguments
+        return (arguments | dict(self.loading)) if arguments.pop("stage") == "load-images" else arguments
 
     def _key(self, table: Table, paths: Mapping[str, Path]) -> str:
         """Everything that a table's artifact follows from. Paths count too, since an artifact records its inputs'."""
         inputs = [paths[name] for names in references(table).values() for name in names]
         defaults = {key: self.defaults[key] for key in self._keywords(table) & self.defaults.keys() - set(_RESOURCES)}
         if table["stage"] == "load-images":  # The stamp covers the user's own options.
-            table = {key: value for key, value in table.items() if key not in self._loading}
+            table = {key: value for key, value in table.items() if key not in self.loading}
         made_from = [Artifact(path).content_hash for path in inputs] or self.source_stamp
         if table["stage"] == "load-features":
             made_from = hash_of([made_from, source_stamp(str(table.get("source")))])

@@ -4,6 +4,7 @@ Costs are in units of one tap of the direct route for a pack of 32 features. The
 timings of 45 shapes, and only rank the choices.
 """
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass, replace
@@ -123,6 +124,7 @@ def candidates(like: Route) -> list[Route]:
     return [replace(like, tile=None, is_winograd=False), *(route for route in routes if min(route.step) > 0)]
 
 
+@functools.lru_cache(maxsize=256)  # Each view of an image, and each stage of a stack, asks again.
 def choose_route(direct: Route, n_features: int, batch: int) -> Route:
     n_packs = ceil_div(batch, PACK)
     most_values = _MOST_SPECTRA_BYTES // (ceil_div(n_features, batch) * n_packs * _PACK_BYTES)

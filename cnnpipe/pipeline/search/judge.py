@@ -1,7 +1,8 @@
 """Compares sets of features by cross-validated ridge, on a sample of the training images."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from cnnpipe.pipeline.copies import groups_with_copies
 from cnnpipe.pipeline.rows import StoredRows
 from cnnpipe.running.progress import log
 
+Candidate = TypeVar("Candidate")
+
+LEAD = 0.01  # The share by which a later candidate must lower the loss: less is mostly noise.
 _LEAST_A_CLASS = 8
 
 
@@ -52,6 +56,13 @@ class Judge:
             trial = validate_ridge(rows, self._truth, self._groups, balance=self._balance, seed=self._seed)
         log.info(f"  {name}: {score_name(self.is_numeric, self._balance)} {trial.score:.3f}, loss {trial.loss:.4g}")
         return trial
+
+
+def first_clear_best(candidates: Iterable[Candidate], judge: Callable[[Candidate], Trial]) -> tuple[Candidate, Trial]:
+    """The first candidate whose held-out loss is about as low as any."""
+    trials = [(candidate, judge(candidate)) for candidate in candidates]
+    least = min(trial.loss for _, trial in trials)
+    return next((candidate, trial) for candidate, trial in trials if trial.loss <= (1 + LEAD) * least)
 
 
 def _sample(classes: Array, most_images: int, seed: int) -> Array:

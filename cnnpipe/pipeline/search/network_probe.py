@@ -20,8 +20,7 @@ from cnnpipe.core.steps.network import Network
 from cnnpipe.core.steps.step import Source, Task, raised
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.pipeline.pretrained import PretrainedNetwork
-from cnnpipe.pipeline.search.judge import Judge
-from cnnpipe.pipeline.search.whole_images import first_clear_best
+from cnnpipe.pipeline.search.judge import Judge, first_clear_best
 from cnnpipe.running.progress import log
 from cnnpipe.running.threads import map_on_threads
 from cnnpipe.store.maps import MapsArtifact

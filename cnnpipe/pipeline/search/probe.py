@@ -21,6 +21,7 @@ from cnnpipe.pipeline.search.towers import IMAGES, Choice, can_turn, probe_desig
 from cnnpipe.pipeline.stacks import needed_for
 from cnnpipe.running.threads import map_on_threads, standing_threads
 
+MOST_PROBED_IMAGES = 640
 _FINEST_GRID = 4
 _BATCH = 32
 _LEARNING_IMAGES, _SAMPLES = 256, 10_000

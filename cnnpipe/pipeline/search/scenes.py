@@ -12,9 +12,9 @@ from cnnpipe.core.linear.search import Trial
 from cnnpipe.core.settings import NetworkSettings, Precision
 from cnnpipe.errors import about
 from cnnpipe.pipeline.pretrained import PretrainedNetwork
-from cnnpipe.pipeline.search.judge import Judge
+from cnnpipe.pipeline.search.judge import Judge, first_clear_best
 from cnnpipe.pipeline.search.towers import IMAGES
-from cnnpipe.pipeline.search.whole_images import Found, first_clear_best
+from cnnpipe.pipeline.search.whole_images import Found
 from cnnpipe.pipeline.stacks import Stack, Table, needed_for
 from cnnpipe.pipeline.workshop import Workshop
 from cnnpipe.running.progress import log

@@ -1,20 +1,19 @@
-"""The search for a stack on whole images: their size, a symmetry, a pooling, and the depths to join."""
+"""The search for a stack on whole images: their framing, a symmetry, a pooling, and the depths to join."""
 
 import dataclasses
 import math
-import statistics
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cnnpipe.core.linear.search import Trial
-from cnnpipe.core.regions import Array, Size, ceil_div, describe
+from cnnpipe.core.regions import Array, Size, describe
 from cnnpipe.core.sizes import fitted
-from cnnpipe.errors import BadImageError
 from cnnpipe.formats.entries import Entry
-from cnnpipe.pipeline.search.judge import Judge, require_something_to_learn
-from cnnpipe.pipeline.search.probe import Probe
+from cnnpipe.pipeline.search.framing import choose_fit, images_table, working_size
+from cnnpipe.pipeline.search.judge import LEAD, Judge, first_clear_best, require_something_to_learn
+from cnnpipe.pipeline.search.probe import MOST_PROBED_IMAGES, Probe
 from cnnpipe.pipeline.search.towers import IMAGES, STATISTICS, Choice, Design, design
 from cnnpipe.pipeline.stacks import Stack, Table, needed_for
 from cnnpipe.pipeline.workshop import Workshop
@@ -22,13 +21,9 @@ from cnnpipe.running.progress import log
 from cnnpipe.running.threads import thread_count
 from cnnpipe.store.maps import MapsArtifact
 
-Candidate = TypeVar("Candidate")
-
-_LARGEST_SIDE, _HALVED_FROM = 128, 96
-_IMAGES_MEASURED = 25
-_MOST_PROBED_IMAGES, _MOST_PROBED_VALUES = 640, 24_000_000
+_HALVED_FROM = 96
+_MOST_PROBED_VALUES = 24_000_000
 MOST_JUDGED_IMAGES, _MOST_JUDGED_VALUES = 1000, 32_000_000
-_LEAD = 0.01  # The share by which a later candidate must lower the loss: less is mostly noise.
 
 
 class Found(NamedTuple):
@@ -37,10 +32,9 @@ class Found(NamedTuple):
     baseline: float  # The cross-validated score of band statistics alone.
 
 
-def search(workshop: Workshop, entries: Sequence[Entry], size: object, balance: bool) -> Found:
-    """`size` is the user's, if there is one."""
+def search(workshop: Workshop, entries: Sequence[Entry], balance: bool) -> Found:
     require_something_to_learn(entries)
-    images, choice = _choose_form(workshop, entries, size, balance)
+    images, choice = _choose_form(workshop, entries, balance)
     workshop.run({IMAGES: images})
     loaded = MapsArtifact(workshop.path(IMAGES))
     shape = loaded.image_shape
@@ -61,44 +55,14 @@ def model_table(maps: list[str], is_numeric: bool, balance: bool) -> Table:
     return {key: value for key, value in table.items() if value}
 
 
-def first_clear_best(candidates: Iterable[Candidate], judge: Callable[[Candidate], Trial]) -> tuple[Candidate, Trial]:
-    """The first candidate whose held-out loss is about as low as any."""
-    trials = [(candidate, judge(candidate)) for candidate in candidates]
-    least = min(trial.loss for _, trial in trials)
-    return next((candidate, trial) for candidate, trial in trials if trial.loss <= (1 + _LEAD) * least)
-
-
-def working_size(entries: Sequence[Entry], largest_side: int = _LARGEST_SIDE) -> Size:
-    """The training images' usual size, or their shape at an area that the stack can afford."""
-    teaching = [entry for entry in entries if entry.split == "train"] or entries
-    sizes = []
-    for entry in teaching[:: ceil_div(len(teaching), _IMAGES_MEASURED)]:
-        try:
-            sizes.append(entry.open().values.shape[:2])
-        except BadImageError:  # load-images names it, or skips it.
-            continue
-    if not sizes:
-        return largest_side, largest_side
-    aspects = [columns / rows for rows, columns in sizes]
-    aspect, area = statistics.median(aspects), statistics.median(map(math.prod, sizes))
-    if len(set(sizes)) == 1 and area <= largest_side**2:
-        return sizes[0][0], sizes[0][1]
-    if min(aspects) < 1 < max(aspects):  # Portraits among landscapes.
-        aspect = 1
-    rows = max(1, round(math.sqrt(min(area, largest_side**2) / aspect)))
-    return rows, max(1, round(min(rows * aspect, largest_side**2)))
-
-
-def images_table(size: Size | None) -> Table:
-    return {"stage": "load-images"} | ({"size": describe(size)} if size else {})
-
-
-def _choose_form(workshop: Workshop, entries: Sequence[Entry], size: object, balance: bool) -> tuple[Table, Choice]:
+def _choose_form(workshop: Workshop, entries: Sequence[Entry], balance: bool) -> tuple[Table, Choice]:
     def choose() -> dict[str, Any]:
-        largest = None if size else working_size(entries)
+        largest = None if "size" in workshop.loading else working_size(entries)
         workshop.run({IMAGES: images_table(largest)})
+        fit = choose_fit(workshop, entries, balance)
+        workshop.run({IMAGES: images_table(largest, fit)})
         chosen_size, choice = _probe(workshop, largest, balance)
-        return {"images": images_table(chosen_size), "choice": dataclasses.asdict(choice)}
+        return {"images": images_table(chosen_size, fit), "choice": dataclasses.asdict(choice)}
 
     chosen = workshop.remembered("form", balance, choose)
     return chosen["images"], Choice(**chosen["choice"])
@@ -108,7 +72,7 @@ def _probe(workshop: Workshop, size: Size | None, balance: bool) -> tuple[Size |
     """Large images are probed at half their size, and then the winner at both."""
     path, seed, n_threads = workshop.path(IMAGES), workshop.defaults["seed"], thread_count(workshop.defaults["threads"])
     shape = MapsArtifact(path).image_shape
-    judge = Judge(path, max(64, min(_MOST_PROBED_IMAGES, _MOST_PROBED_VALUES // math.prod(shape))), seed, balance)
+    judge = Judge(path, max(64, min(MOST_PROBED_IMAGES, _MOST_PROBED_VALUES // math.prod(shape))), seed, balance)
     sample = judge.read([path]).reshape(-1, *shape)
     half = (size[0] // 2, size[1] // 2) if size and min(size) > 1 and math.prod(size) >= _HALVED_FROM**2 else None
     log.info(f"Trying symmetries and poolings on {len(sample):,} training images.")
@@ -119,7 +83,7 @@ def _probe(workshop: Workshop, size: Size | None, balance: bool) -> tuple[Size |
     first = np.array([fitted(image, half, "stretch")[0] for image in sample]) if half else sample
     probe = Probe(first, seed, n_threads)
     choice, trial = first_clear_best(probe.choices(), lambda choice: attempt(probe, choice, first))
-    if half and (1 + _LEAD) * attempt(Probe(sample, seed, n_threads), choice, sample).loss > trial.loss:
+    if half and (1 + LEAD) * attempt(Probe(sample, seed, n_threads), choice, sample).loss > trial.loss:
         return half, choice
     return size, choice
 

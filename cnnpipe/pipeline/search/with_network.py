@@ -5,21 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from cnnpipe.core.regions import describe
-from cnnpipe.core.settings import Precision
+from cnnpipe.core.settings import Fit, Precision
 from cnnpipe.core.values import PathLike
 from cnnpipe.formats.entries import Entry
 from cnnpipe.pipeline.pretrained import PretrainedNetwork, source_stamp
-from cnnpipe.pipeline.search.judge import Judge, require_something_to_learn
+from cnnpipe.pipeline.search.framing import choose_fit, images_table, working_size
+from cnnpipe.pipeline.search.judge import Judge, first_clear_best, require_something_to_learn
 from cnnpipe.pipeline.search.network_probe import AREAS, NetworkChoice, NetworkProbe
 from cnnpipe.pipeline.search.towers import IMAGES, STATISTICS, companion_design
-from cnnpipe.pipeline.search.whole_images import (
-    MOST_JUDGED_IMAGES,
-    Found,
-    first_clear_best,
-    images_table,
-    model_table,
-    working_size,
-)
+from cnnpipe.pipeline.search.whole_images import MOST_JUDGED_IMAGES, Found, model_table
 from cnnpipe.pipeline.stacks import Stack, Table, needed_for
 from cnnpipe.pipeline.workshop import Workshop
 from cnnpipe.running.progress import log
@@ -34,17 +28,22 @@ _RECOGNIZED = 0.8
 def search_with_network(
     workshop: Workshop,
     entries: Sequence[Entry],
-    size: object,
     balance: bool,
     pretrained: PretrainedNetwork,
     precision: Precision | None,
 ) -> Found:
-    """`size` is the user's, if there is one. The network then sees the images at that size."""
+    """If the user gave a size, the network sees the images at that size."""
     require_something_to_learn(entries)
     source, architecture, seed = pretrained.source, pretrained.architecture, workshop.defaults["seed"]
     precision = precision or architecture.habits.precision
     largest_side = max(architecture.size or [round(architecture.habits.side * AREAS[-1] ** 0.5)])
-    stack = {IMAGES: images_table(None if size else working_size(entries, largest_side))}
+    size = None if "size" in workshop.loading else working_size(entries, largest_side)
+
+    def fit() -> Fit | None:
+        workshop.run({IMAGES: images_table(size)})
+        return choose_fit(workshop, entries, balance)
+
+    stack = {IMAGES: images_table(size, workshop.remembered("fit", [size, balance], fit))}
     workshop.run(stack)
     images = MapsArtifact(workshop.path(IMAGES))
 
@@ -53,7 +52,7 @@ def search_with_network(
         judge = Judge(images.path, int(n_probed), seed, balance)
         log.info(f"Trying {architecture.name}'s sizes and layers on {judge.chosen.sum():,} training images.")
         resources = thread_count(workshop.defaults["threads"]), workshop.defaults["memory"]
-        return NetworkProbe(pretrained, precision, images, judge, *resources).choose(keeps_size=size is not None)
+        return NetworkProbe(pretrained, precision, images, judge, *resources).choose(keeps_size=size is None)
 
     asked = [str(source), source_stamp(source), precision, balance]
     choice = NetworkChoice(*workshop.remembered("network", asked, probe))
