@@ -6,7 +6,7 @@ import logging
 import sys
 import tempfile
 
-from benchmarks import everyday, learning, mapping, networks, scenes
+from benchmarks import everyday, learning, mapping, networks, scenes, untuned
 from benchmarks.measuring import ROOT, print_header
 
 GROUPS = {
@@ -32,6 +32,9 @@ GROUPS = {
         everyday.replay,
         everyday.jpegs,
         everyday.start_up,
+        untuned.untuned_fit,
+        untuned.untuned_segment,
+        untuned.untuned_estimator,
     )
 }
 

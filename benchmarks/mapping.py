@@ -56,12 +56,14 @@ SHAPES = [
     EXERCISE._replace(op="max"),
     EXERCISE._replace(stride=2),
 ]
-# What `fit` spends most on.
+# What `fit` spends most on, and then `segment`.
 DEEP_SHAPES = [
     Shape((30, 30, 48), (2, 2), 832, contrast=True),
     Shape((30, 30, 48), (3, 3), 64, contrast=True),
     Shape((13, 13, 128), (2, 2), 832, contrast=True),
     Shape((64, 64, 3), (5, 5), 208, contrast=True),
+    Shape((512, 512, 3), (3, 3), 32),
+    Shape((512, 512, 3), (5, 5), 32, contrast=True),
 ]
 # The cost model was not fitted to these.
 OTHER_SHAPES = [
