@@ -88,6 +88,9 @@ def contrast_gains(
                         patch_sums[x] += shifted[x]
             totals, squares = sums[2, 0], sums[2, 1]
             for x in range(pixel_columns - patch[1] + 1):
-                totals[x] = 1 / np.sqrt(max(squares[x] * share - (totals[x] * share) ** 2, 0) + floor)
-            for column in range(gains.shape[2]):
-                gains[image, row, column] = totals[column * stride[1]]
+                totals[x] = max(squares[x] * share - (totals[x] * share) ** 2, 0) + floor
+            line = gains[image, row]
+            for column in range(len(line)):
+                line[column] = totals[column * stride[1]]
+            for column in range(len(line)):  # In float32, since roots and divisions are the slowest part.
+                line[column] = np.float32(1) / np.sqrt(line[column])

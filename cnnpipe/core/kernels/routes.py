@@ -16,6 +16,7 @@ ONE_ROW_LENGTHS = (*LENGTHS, 192, 256, 512, 1024)
 WINOGRAD_TILES_AT_ONCE = 48
 _LONGEST_WINOGRAD = 6
 _FEWEST_WINOGRAD_PLANES = 4
+_COMMON_TILES = (6, 6), (32, 32)
 PACK = 32
 QUAD = 4
 _PACK_BYTES = 4 * PACK
@@ -125,8 +126,10 @@ def candidates(like: Route) -> list[Route]:
 
 
 @functools.lru_cache(maxsize=256)  # Each view of an image, and each stage of a stack, asks again.
-def choose_route(direct: Route, n_features: int, batch: int) -> Route:
+def choose_route(direct: Route, n_features: int, batch: int, is_one_of_many: bool = False) -> Route:
+    """Each new size of tile is compiled, so shapes that come in great variety share two."""
     n_packs = ceil_div(batch, PACK)
     most_values = _MOST_SPECTRA_BYTES // (ceil_div(n_features, batch) * n_packs * _PACK_BYTES)
-    affordable = (route for route in candidates(direct) if not route.tile or route.filter_values <= most_values)
-    return min(affordable, key=lambda route: route.cost(n_packs))
+    tiled = (route for route in candidates(direct)[1:] if route.filter_values <= most_values)
+    allowed = (route for route in tiled if route.tile in _COMMON_TILES or not is_one_of_many)
+    return min((direct, *allowed), key=lambda route: route.cost(n_packs))

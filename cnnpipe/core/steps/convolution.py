@@ -44,7 +44,6 @@ if TYPE_CHECKING:
 _WINDOW_VALUES = 2**20  # The input values of one kernel call.
 _WINDOW_POSITIONS = 2**17
 _WINDOWS_A_READ = 4
-_FEW_TAPS = 100  # With no more, the direct route is nearly as fast as any.
 
 
 @dataclass(frozen=True)
@@ -164,8 +163,7 @@ class ConvolutionLayer(Layer):
         self.route: Route | None = None
         if task.dtype != "float64":
             direct = Route(self.window[1:], bank.patch, convolution.stride, bank.n_channels)
-            is_settled = task.is_one_of_many and direct.filter_values <= _FEW_TAPS
-            self.route = direct if is_settled else choose_route(direct, len(bank), self._batch)
+            self.route = choose_route(direct, len(bank), self._batch, task.is_one_of_many)
             self.library_bytes = NUMBA_BYTES
         self._engines: dict[int, Engine] = {}
         self._lock = threading.Lock()
