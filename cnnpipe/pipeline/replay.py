@@ -13,7 +13,7 @@ from cnnpipe.core.loading import Loading
 from cnnpipe.core.maps import Maps
 from cnnpipe.core.ranges import ValueRange
 from cnnpipe.core.recipe import Recipe
-from cnnpipe.core.regions import Array, describe, spans
+from cnnpipe.core.regions import Array, ceil_div, describe, even_step, spans
 from cnnpipe.core.steps.chain import Chain
 from cnnpipe.formats.entries import Entry
 from cnnpipe.pipeline.intake import FACTS, Batch, Intake, say_what_was_changed
@@ -22,7 +22,7 @@ from cnnpipe.running.threads import map_on_threads
 
 _PLAIN_PRODUCTS = 3e9  # NumPy gets through this many multiplications before Numba has started.
 _BATCH_VALUES = 2**24
-_MOST_BATCH_IMAGES = 64
+_MOST_BATCH_IMAGES = 256
 _FAR_LARGER = 3
 
 
@@ -94,7 +94,9 @@ class Replay:
         return min(_MOST_BATCH_IMAGES, max(1, _BATCH_VALUES // self._values_an_image))
 
     def _batches(self, entries: Sequence[Entry], n_threads: int) -> list[slice]:
-        return spans(len(entries), min(self._most_batch_images, max(4, len(entries) // n_threads)))
+        """As many for each thread."""
+        a_thread = ceil_div(max(1, len(entries)), n_threads)
+        return spans(len(entries), even_step(max(4, a_thread), self._most_batch_images))
 
     def _load(self, entries: Sequence[Entry], span: slice) -> dict[Loading, Batch]:
         batches = {loading: intake.batch(entries, span) for loading, intake in self._intakes.items()}

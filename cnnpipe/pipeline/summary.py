@@ -34,7 +34,7 @@ def summarize(loaded: Loaded, options: Reading) -> None:
     entries, cuts = loaded.entries, loaded.facts["cut"]
     log.info(f"Loaded {len(entries):,} images of {describe(loaded.loading.shape)} {loaded.loading.dtype}.")
     log_counts([entry.label for entry in entries], [entry.split for entry in entries])
-    if cuts.any():
+    if cuts.max() >= 0.01:  # Less comes from rounding the size.
         log.info(
             f"Cropping cut {np.count_nonzero(cuts):,} images, by {cuts[cuts > 0].mean():.0%} on average and "
             f"{cuts.max():.0%} at most; --fit pad or --fit stretch keeps everything."
