@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cnnpipe.core.linear.metrics import class_numbers, natural_order
 from cnnpipe.core.maps import value_names
+from cnnpipe.core.names import class_numbers, natural_order
 from cnnpipe.core.regions import ceil_div, whole
 from cnnpipe.core.steps.network import Network
 from cnnpipe.core.values import PathLike

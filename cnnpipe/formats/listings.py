@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from cnnpipe.core.linear.metrics import natural_order
+from cnnpipe.core.names import natural_order
 from cnnpipe.formats.entries import Reading, reading
 from cnnpipe.formats.images import pictures
 from cnnpipe.formats.labels.path_patterns import glob_filter

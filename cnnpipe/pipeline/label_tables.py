@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cnnpipe.core.linear.metrics import natural_order
+from cnnpipe.core.names import natural_order
 from cnnpipe.core.regions import Array
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.entries import Entry, Reading

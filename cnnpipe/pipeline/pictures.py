@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from cnnpipe.core.linear.metrics import natural_order
 from cnnpipe.core.loading import Loading
 from cnnpipe.core.maps import Maps
+from cnnpipe.core.names import natural_order
 from cnnpipe.core.regions import Array, describe, whole
 from cnnpipe.core.scenes import thinned
 from cnnpipe.core.sizes import fitted

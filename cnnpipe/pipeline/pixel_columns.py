@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cnnpipe.core.hashes import hash_of
-from cnnpipe.core.linear.metrics import natural_order
+from cnnpipe.core.names import natural_order
 from cnnpipe.core.regions import Array
 from cnnpipe.core.splits import hold_out, number_in_order
 from cnnpipe.errors import CnnpipeError

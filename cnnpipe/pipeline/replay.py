@@ -94,7 +94,7 @@ class Replay:
         return min(_MOST_BATCH_IMAGES, max(1, _BATCH_VALUES // self._values_an_image))
 
     def _batches(self, entries: Sequence[Entry], n_threads: int) -> list[slice]:
-        """As many for each thread."""
+        """Each thread gets an equal share, in batches that fit."""
         a_thread = ceil_div(max(1, len(entries)), n_threads)
         return spans(len(entries), even_step(max(4, a_thread), self._most_batch_images))
 

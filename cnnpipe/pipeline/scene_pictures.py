@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cnnpipe.core.linear.metrics import class_numbers, natural_order
 from cnnpipe.core.maps import Maps
+from cnnpipe.core.names import class_numbers, natural_order
 from cnnpipe.core.regions import Array, Region, Shape
 from cnnpipe.core.scenes import thinned
 from cnnpipe.errors import CnnpipeError

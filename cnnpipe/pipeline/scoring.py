@@ -11,12 +11,12 @@ from cnnpipe.core.linear.metrics import (
     accuracy_of,
     beats_baseline,
     classification_report,
-    natural_order,
     r_squared,
     regression_report,
     with_overlaps,
 )
 from cnnpipe.core.linear.model import LinearModel
+from cnnpipe.core.names import natural_order
 from cnnpipe.core.regions import Array, spans
 from cnnpipe.pipeline.copies import compare_with_training
 from cnnpipe.pipeline.rows import Rows

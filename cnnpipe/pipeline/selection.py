@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cnnpipe.core.linear.metrics import natural_order
+from cnnpipe.core.names import natural_order
 from cnnpipe.core.regions import Array
 from cnnpipe.core.splits import draw_sample, hold_out, number_in_order
 from cnnpipe.errors import CnnpipeError, UsageError

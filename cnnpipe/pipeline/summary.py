@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from cnnpipe.core.hashes import FLAT_IMAGE, is_among
-from cnnpipe.core.linear.metrics import natural_order
+from cnnpipe.core.names import natural_order
 from cnnpipe.core.regions import Array, describe
 from cnnpipe.formats.entries import Reading
 from cnnpipe.pipeline import selection

@@ -19,7 +19,7 @@ from cnnpipe.running.progress import log
 from cnnpipe.store.artifact import Artifact
 from cnnpipe.store.files import replacing
 
-_STACK_FILE, _FINISHED_FILE = "stack.toml", "finished.json"
+_STACK_FILE, _FINISHED_FILE = "stack.toml", "cnnpipe-finished.json"
 _RESOURCES = ("threads", "memory", "scheduler")  # They change no result.
 _SHAPING = ("size", "fit", "bands", "flip")
 _NOT_FOR_STACKS = (*_RESOURCES, "output", "part", "dry_run")

@@ -39,9 +39,8 @@ class DirectWay:
         self._taps[:] = np.moveaxis(packs, 1, -1).reshape(self._taps.shape)
 
     def convolve(self, pixels: Array, images: Array, response: Response, sinks: Sinks) -> None:
-        convolve_directly(
-            pixels, images, self._taps, self._route.stride, floats(1, LINE_LENGTH * WIDTH), response, sinks
-        )
+        line = floats(1, LINE_LENGTH * WIDTH)
+        convolve_directly(pixels, images, self._taps, self._route.stride, line, response, sinks)
 
 
 class FourierWay:
@@ -89,8 +88,9 @@ class WinogradWay:
     def convolve(self, pixels: Array, images: Array, response: Response, sinks: Sinks) -> None:
         route, at_once, n_points = self._route, WINOGRAD_TILES_AT_ONCE, math.prod(self._tile)
         tiles = Tiles(_origins(images, route, sinks), route.step, route.stride, *self._transforms)
-        # The spare vectors keep a tile's points from all falling in one cache set.
-        points = floats(n_points, (ceil_div(at_once * route.n_planes, WIDTH) + 1 | 1) * WIDTH)
+        # A spare vector takes stray lanes, and an odd number keeps a tile's points from all falling in one cache set.
+        n_vectors = (ceil_div(at_once * route.n_planes, WIDTH) + 1) | 1
+        points = floats(n_points, n_vectors * WIDTH)
         if len(tiles.origins) < at_once:
             points.fill(0)  # Six tiles go at once, and stray subnormals would slow them all.
         products = floats(n_points + 1, at_once + 1, WIDTH)

@@ -9,8 +9,9 @@ import numpy as np
 
 from cnnpipe.core.linear.losses import RowLoss, cross_entropy, squared_error
 from cnnpipe.core.linear.matrix import Scores
-from cnnpipe.core.linear.metrics import class_numbers, natural_order, score_name
+from cnnpipe.core.linear.metrics import score_name
 from cnnpipe.core.linear.model import Loss
+from cnnpipe.core.names import class_numbers, natural_order
 from cnnpipe.core.regions import Array
 from cnnpipe.core.splits import assign_folds, number_in_order
 from cnnpipe.core.values import as_amount, as_count, one_of

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnnpipe.core.linear.metrics import natural_order
+from cnnpipe.core.names import natural_order
 from cnnpipe.core.regions import Array, Region, Shape, pieces, whole
 from cnnpipe.errors import CnnpipeError, UsageError
 from cnnpipe.formats.labels.spelling import require_distinct_spellings
