@@ -112,11 +112,10 @@ def test_a_cluster_with_another_python_is_refused():
         return list(cluster.map_on_cluster(os.path.join, "folder", ["block"], address))
 
     with LocalCluster(n_workers=1, processes=False, protocol="tcp", **LOOPBACK) as local:
+        (worker,), reported = local.workers.values(), versions.get_versions()
+        worker.handlers["versions"] = lambda packages=None: reported
         assert join(local.scheduler_address) == ["folder/block"]
-        older = versions.get_versions()
-        older["host"]["python"] = "3.9.1.final.0"
-        (worker,) = local.workers.values()
-        worker.handlers["versions"] = lambda packages=None: older
+        reported["host"]["python"] = "3.9.1.final.0"
         with pytest.raises(cnnpipe.CnnpipeError, match=r"runs Python 3\.9, and this is 3\.1"):
             join(local.scheduler_address)
 

@@ -55,7 +55,7 @@ def test_softmax_reaches_the_minimum(shape, balance):
     load_table(rows, labels=labels)
     cnnpipe.train(decay=0.01, balance=balance)
     scaler = StandardScaler().fit(rows, sample_weight=weights)
-    peer = LogisticRegression(C=100, tol=1e-10, max_iter=5000).fit(scaler.transform(rows), labels, weights)
+    peer = LogisticRegression(alpha=0.01, tol=1e-10, max_iter=5000).fit(scaler.transform(rows), labels, weights)
 
     def objective(z, slopes):
         return (np.logaddexp.reduce(z, axis=1) - z[np.arange(len(z)), labels]) @ weights + 0.005 * np.sum(slopes**2)
@@ -271,5 +271,5 @@ def test_many_small_classes_reach_the_minimum_and_their_centres_give_nothing_awa
     assert attributes(cnnpipe.train())["training"]["cross_validated_score"] < 0.04
     load_table(rows := noise + rng.normal(size=(70, 40))[labels], labels=labels)
     cnnpipe.train(decay=1e-3, standardize=False)
-    peer = LogisticRegression(C=1 / 0.35, tol=1e-8, solver="newton-cg").fit(rows, labels)
+    peer = LogisticRegression(alpha=0.35, tol=1e-8, solver="newton-cg").fit(rows, labels)
     np.testing.assert_allclose(softmax(scores(rows), axis=1), peer.predict_proba(rows), atol=5e-3)

@@ -25,7 +25,7 @@ y = np.unique(maps["label"][:n_rows], return_inverse=True)[1]
 def fit(decay, solver, tolerance):
     settings = {"solver": solver, "tol": float(tolerance), "fit_intercept": False, "max_iter": 400}
     start = time.perf_counter()
-    weights = linear_model.LogisticRegression(C=1 / (n_rows * float(decay)), **settings).fit(x, y).coef_
+    weights = linear_model.LogisticRegression(alpha=n_rows * float(decay), **settings).fit(x, y).coef_
     return time.perf_counter() - start, weights
 
 
@@ -51,7 +51,7 @@ def validate(loss, decays, n_folds, tolerance):
     else:
         folds = list(model_selection.StratifiedKFold(5).split(scaled, y))[: int(n_folds)]
         settings = {"cv": folds, "solver": "newton-cg", "tol": float(tolerance)}
-        linear_model.LogisticRegressionCV(Cs=1 / penalties, **settings).fit(scaled, y)
+        linear_model.LogisticRegressionCV(alphas=penalties, **settings).fit(scaled, y)
 
 
 {"tune": tune, "fit": fit, "validate": validate}[sys.argv[1]](*sys.argv[2:])

@@ -4,7 +4,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import click
 
@@ -12,7 +12,7 @@ from cnnpipe.core.values import as_amount, as_bands, as_numbers, as_part, as_siz
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.running.limits import memory_budget
 
-Decorator: TypeAlias = Callable[[Callable[..., None]], Callable[..., None]]
+type Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]

@@ -5,14 +5,14 @@ import json
 import math
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import click
 
 from cnnpipe.running.progress import format_bytes
 from cnnpipe.running.text import count_table, listed, table
 
-Report: TypeAlias = dict[str, Any]
+type Report = dict[str, Any]
 
 _MOST_MATRIX_CLASSES, _MOST_RANGES = 30, 12
 _NAME_WIDTH, _LINE_WIDTH = 19, 110

@@ -80,7 +80,7 @@ def _describe_work(folder: Path) -> dict[str, Any]:
     described: dict[str, Any] = {"folder": folder.name, "bytes": folders.size_of(folder)}
     try:
         work, _ = WorkFolder.read(folder)
-    except (OSError, ValueError, LookupError, TypeError):  # It has no blocks, or was just published.
+    except OSError, ValueError, LookupError, TypeError:  # It has no blocks, or was just published.
         return described
     missing = work.missing()
     return described | {"blocks": work.chunking.n_chunks, "blocks_missing": len(missing), "missing": missing}

@@ -1,7 +1,6 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import get_args
 
 from cnnpipe.core.features import Features
 from cnnpipe.core.ranges import ValueRange
@@ -86,7 +85,7 @@ def load_features(
     if Path(source).exists() and (settings != NetworkSettings() or images is not None):
         raise UsageError(f"{source} holds patch features, which take only `patch` and `order`")
     draft = Draft(output, "load-features", source_files=files_of_features(source))
-    order = order and one_of(order, get_args(Order), "order")
+    order = order and one_of(order, Order, "order")
     with limited_threads(threads), draft:
         features = read_features(Path(source), None if patch is None else as_size(patch, "patch"), order)
         log.info(f"Loaded {len(features.weights):,} features of {describe(features.patch_shape)}.")

@@ -132,11 +132,11 @@ def _predictions(ids: Array, rows: Array, model: LinearModel, in_full: bool) -> 
     scores = model.scores(rows)
     predictions, shares = model.predictions(scores).tolist(), model.probabilities(scores)
     if shares is None or model.classes is None:
-        return map(Prediction, ids, predictions, [None] * len(ids))
+        return map(Prediction, ids, predictions, [None] * len(ids), strict=True)
     if not in_full:
-        return map(Prediction, ids, predictions, shares.max(axis=1).tolist())
+        return map(Prediction, ids, predictions, shares.max(axis=1).tolist(), strict=True)
     by_class = (dict(zip(model.classes, row, strict=True)) for row in shares.tolist())
-    return map(FullPrediction, ids, predictions, shares.max(axis=1).tolist(), by_class)
+    return map(FullPrediction, ids, predictions, shares.max(axis=1).tolist(), by_class, strict=True)
 
 
 def _write_csv(rows: Iterable[Prediction | FullPrediction], file: TextIO) -> None:

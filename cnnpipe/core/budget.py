@@ -32,7 +32,7 @@ class Memory(NamedTuple):
     fixed: int
     per_block: int
 
-    def plus(self, other: "Memory") -> "Memory":
+    def plus(self, other: Memory) -> Memory:
         return Memory(self.fixed + other.fixed, self.per_block + other.per_block)
 
     def peak(self, n_blocks: int) -> int:

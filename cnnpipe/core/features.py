@@ -9,14 +9,14 @@ and the feature's value is activation(z).
 
 import functools
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 from cnnpipe.core.hashes import hash_of, hash_of_array
 from cnnpipe.core.regions import Array, Size
 
-ActivationName: TypeAlias = Literal["sigmoid", "threshold", "abs", "relu"]
+type ActivationName = Literal["sigmoid", "threshold", "abs", "relu"]
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class FilterBank:
     def __len__(self) -> int:
         return len(self.filters)
 
-    def __getitem__(self, features: slice) -> "FilterBank":
+    def __getitem__(self, features: slice) -> FilterBank:
         return FilterBank(self.filters[features], self.bias[features], self.activation, self.contrast)
 
     @property

@@ -62,7 +62,7 @@ class Loading:
         return self.band_count or self.shape[2]
 
     @classmethod
-    def start(cls, pixels: Array, name: str, settings: LoadingSettings) -> "Loading":
+    def start(cls, pixels: Array, name: str, settings: LoadingSettings) -> Loading:
         image = _cleaned(pixels, name)
         shape = *(settings.size or image.shape[:2]), image.shape[2]
         nodata = None if settings.nodata is None else str(settings.nodata)
@@ -76,7 +76,7 @@ class Loading:
         resized, cut = fitted(image, wanted, self.fit or "crop")
         return Prepared(resized, size, cut)
 
-    def widened(self, image: Prepared, name: str, example: str) -> "Loading":
+    def widened(self, image: Prepared, name: str, example: str) -> Loading:
         """The loading that also holds this image without loss: itself, or one with colour or more bits."""
         shape, dtype = image.pixels.shape, image.pixels.dtype
         is_resized = image.source_size != self.shape[:2]
@@ -113,7 +113,7 @@ class Loading:
         values: Array = pixels * np.float64(self.full_scale / full_scale(pixels.dtype) if is_scaled else 1)
         return rounded(values, stored) if np.can_cast(pixels.dtype, stored) else values
 
-    def fitted(self, magnitudes: Array, dtypes: Array, most_shrink: float, any_range: bool) -> "Loading":
+    def fitted(self, magnitudes: Array, dtypes: Array, most_shrink: float, any_range: bool) -> Loading:
         """To the stored magnitudes of the images that may teach. Images that `check` would refuse are left out."""
         scale = full_scale(np.dtype(self.dtype), magnitudes[:, 0].max())
         scaled = magnitudes / scale

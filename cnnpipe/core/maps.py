@@ -16,18 +16,18 @@ class Maps:
     read: Callable[[Region], Array]
     scale: float = 1.0  # What stored values are multiplied by.
     chunks: Shape | None = None  # The regions that are cheapest to read.
-    derived: dict[Hashable, "Maps"] | None = None  # What has been made from shared maps.
+    derived: dict[Hashable, Maps] | None = None  # What has been made from shared maps.
 
     @classmethod
-    def of(cls, values: Array, scale: float = 1.0) -> "Maps":
+    def of(cls, values: Array, scale: float = 1.0) -> Maps:
         return cls(values.shape, values.__getitem__, scale)
 
     @classmethod
-    def shared(cls, values: Array, scale: float = 1.0) -> "Maps":
+    def shared(cls, values: Array, scale: float = 1.0) -> Maps:
         """A few images that several recipes start from. The steps that those have in common run once."""
         return cls(values.shape, values.__getitem__, scale, derived={})
 
-    def derive(self, how: Hashable, lazy: "Maps") -> "Maps":
+    def derive(self, how: Hashable, lazy: Maps) -> Maps:
         """`lazy`, which `how` makes from these maps. If these are shared, it is computed whole and kept."""
         if self.derived is None:
             return lazy

@@ -33,7 +33,7 @@ class ValueRange:
         return self.largest[0] > 0
 
     @classmethod
-    def of(cls, magnitudes: Array, dtype: str) -> "ValueRange":
+    def of(cls, magnitudes: Array, dtype: str) -> ValueRange:
         lit = magnitudes[magnitudes[:, 0] > 0]
         if not len(lit):
             return cls()
@@ -41,7 +41,7 @@ class ValueRange:
         return cls(least, largest, float(np.median(lit[:, 0])), dtype)
 
     @classmethod
-    def of_most(cls, magnitudes: Array, dtype: str) -> "ValueRange":
+    def of_most(cls, magnitudes: Array, dtype: str) -> ValueRange:
         """Of the images that no wide gap parts from the middle one."""
         ordered = magnitudes[np.argsort(magnitudes[:, 0])]
         ordered = ordered[ordered[:, 0] > 0]

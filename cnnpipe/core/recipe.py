@@ -30,10 +30,10 @@ class Recipe:
         """What the channels mean."""
         return [digest for step in self.steps for digest in step.digests()]
 
-    def convolved(self, features: Step, settings: ConvolutionSettings) -> "Recipe":
+    def convolved(self, features: Step, settings: ConvolutionSettings) -> Recipe:
         return Recipe(self.loading, (*self.steps, features.placed(settings.padding, settings.stride)))
 
-    def pooled(self, settings: PoolingSettings) -> "Recipe":
+    def pooled(self, settings: PoolingSettings) -> Recipe:
         """A symmetry covers every step from the images on, and comes before the power."""
         if settings.symmetry == "none":
             return Recipe(self.loading, (*self.steps, _pooling(settings, self.output_shape)))

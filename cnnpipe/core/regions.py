@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Size: TypeAlias = tuple[int, int]
-Shape: TypeAlias = tuple[int, ...]
-Region: TypeAlias = tuple[slice, ...]
+type Array = NDArray[Any]
+type Size = tuple[int, int]
+type Shape = tuple[int, ...]
+type Region = tuple[slice, ...]
 
 
 def ceil_div(amount: int, step: int) -> int:

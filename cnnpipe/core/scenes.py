@@ -112,7 +112,7 @@ def patches_at(scene: Maps, points: Array, patch: Size = (1, 1), factor: int = 1
     groups, parts = neighbourhoods(corners, max(1, reading_side(scene.shape[3]) // factor)), []
     for near in groups:
         low, high = corners[near].min(axis=0), corners[near].max(axis=0) + patch
-        region = slice(0, 1), *map(slice, low.tolist(), high.tolist()), slice(0, scene.shape[3])
+        region = slice(0, 1), *map(slice, low.tolist(), high.tolist(), strict=True), slice(0, scene.shape[3])
         pixels = shrinking(mirrored(scene), factor).read(region)[0]
         parts.append(sliding_window_view(pixels, (*patch, scene.shape[3]))[*(corners[near] - low).T, 0])
     return np.concatenate(parts)[np.argsort(np.concatenate(groups))]

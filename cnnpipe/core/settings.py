@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeAlias, get_args
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -11,12 +11,12 @@ from cnnpipe.core.regions import Size
 from cnnpipe.core.values import as_amount, as_bands, as_count, as_numbers, as_size, as_sizes, one_of
 from cnnpipe.errors import UsageError
 
-Fit: TypeAlias = Literal["crop", "pad", "stretch"]
-Padding: TypeAlias = Literal["valid", "same", "full"]
-Symmetry: TypeAlias = Literal["none", "mirror", "all"]
-Precision: TypeAlias = Literal["float32", "int8"]
-Method: TypeAlias = Literal["autoencoder", "kmeans", "patches", "random"]
-DType: TypeAlias = str | type | np.dtype[Any]
+type Fit = Literal["crop", "pad", "stretch"]
+type Padding = Literal["valid", "same", "full"]
+type Symmetry = Literal["none", "mirror", "all"]
+type Precision = Literal["float32", "int8"]
+type Method = Literal["autoencoder", "kmeans", "patches", "random"]
+type DType = str | type | np.dtype[Any]
 
 _MOST_SCALE = 32
 _DICTIONARY = {"activation": "threshold", "alpha": 0.5, "variance_floor": 10 / 255**2, "normalize": True}
@@ -56,7 +56,7 @@ class LoadingSettings(Settings):
         if self.size is None and self.fit is not None:
             raise UsageError(f"`fit` {self.fit} says how to bring images to a size; give `size` too")
         if self.size is not None:
-            self._settle(size=as_size(self.size, "size"), fit=one_of(self.fit or "crop", get_args(Fit), "fit"))
+            self._settle(size=as_size(self.size, "size"), fit=one_of(self.fit or "crop", Fit, "fit"))
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class LearningSettings(Settings):
     normalize: Any = None
 
     def __post_init__(self) -> None:
-        defaults = _METHOD_DEFAULTS[one_of(self.method, get_args(Method), "method")]
+        defaults = _METHOD_DEFAULTS[one_of(self.method, Method, "method")]
         optional = {name for settings in _METHOD_DEFAULTS.values() for name in settings}
         given = {name: value for name in optional if (value := getattr(self, name)) is not None}
         if foreign := given.keys() - defaults.keys():
@@ -132,7 +132,7 @@ class NetworkSettings(Settings):
         self._settle(
             layer=tuple(dict.fromkeys(self.layer.split(",") if isinstance(self.layer, str) else self.layer or ())),
             size=None if self.size is None else as_size(self.size, "size"),
-            precision=one_of(self.precision, get_args(Precision), "precision"),
+            precision=one_of(self.precision, Precision, "precision"),
             bands=None if self.bands is None else as_bands(self.bands, "bands"),
             mean=as_numbers(self.mean, "mean"),
             deviation=tuple(as_amount(value, "deviation") for value in as_numbers(self.deviation, "deviation")),
@@ -149,7 +149,7 @@ class ConvolutionSettings(Settings):
     def __post_init__(self) -> None:
         dtype = self.dtype if isinstance(self.dtype, str) else np.dtype(self.dtype).name
         self._settle(
-            padding=one_of(self.padding, get_args(Padding), "padding"),
+            padding=one_of(self.padding, Padding, "padding"),
             stride=as_size(self.stride, "stride"),
             batch=None if self.batch is None else as_count(self.batch, "batch"),
             dtype=one_of(dtype, ("float32", "float16", "float64"), "dtype"),
@@ -184,7 +184,7 @@ class PoolingSettings(Settings):
             grid=None if self.grid is None else as_sizes(self.grid, "grid"),
             op=tuple(one_of(op, ("mean", "max", "statistics"), "op") for op in ops),
             power=as_amount(self.power, "power"),
-            symmetry=one_of(self.symmetry, get_args(Symmetry), "symmetry"),
+            symmetry=one_of(self.symmetry, Symmetry, "symmetry"),
         )
         if "statistics" in self.op and len(self.op) * len(self.grid or [None]) > 1:
             raise UsageError("`op` statistics takes one `grid` and no other operation; run it alone, and train on both")
@@ -220,7 +220,7 @@ class PixelSettings(Settings):
             scale=None if self.scale is None else as_count(self.scale, "scale"),
             stride=as_size(self.stride, "stride"),
             smooth=as_count(self.smooth, "smooth"),
-            symmetry=one_of(self.symmetry, get_args(Symmetry), "symmetry"),
+            symmetry=one_of(self.symmetry, Symmetry, "symmetry"),
         )
         if self.stride[0] != self.stride[1]:
             raise UsageError("on scenes, `stride` is one number")

@@ -5,16 +5,15 @@ import numbers
 import os
 import re
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias, TypeVar
+from typing import TypeAliasType, get_args
 
 from cnnpipe.errors import UsageError
 
-PathLike: TypeAlias = str | os.PathLike[str]
-SizeLike: TypeAlias = int | str | Sequence[int]
-SizesLike: TypeAlias = SizeLike | Sequence[Sequence[int]]
-BandsLike: TypeAlias = int | str | Sequence[int]
-NumbersLike: TypeAlias = float | str | Sequence[float]
-Choice = TypeVar("Choice")
+type PathLike = str | os.PathLike[str]
+type SizeLike = int | str | Sequence[int]
+type SizesLike = SizeLike | Sequence[Sequence[int]]
+type BandsLike = int | str | Sequence[int]
+type NumbersLike = float | str | Sequence[float]
 
 
 def as_size(value: SizeLike, name: str) -> tuple[int, int]:
@@ -68,7 +67,7 @@ def as_amount(value: float | str, name: str, *, zero: bool = False, below: float
     """A finite number above zero, or from zero."""
     try:
         number = float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         number = math.nan
     if not (0 < number < below or (zero and number == 0)):
         bounds = ("at least 0" if zero else "above 0") + (f" and below {below:g}" if below < math.inf else "")
@@ -88,7 +87,10 @@ def as_numbers(value: NumbersLike | None, name: str) -> tuple[float, ...]:
     return found
 
 
-def one_of(value: Choice, choices: Sequence[object], name: str) -> Choice:
+def one_of[Choice](value: Choice, choices: Sequence[object] | TypeAliasType, name: str) -> Choice:
+    """The choices may be those of a Literal's alias."""
+    if isinstance(choices, TypeAliasType):
+        choices = get_args(choices.__value__)
     if value not in choices:
         raise UsageError(f"`{name}` must be one of {', '.join(map(str, choices))}, not {value}")
     return value

@@ -52,10 +52,10 @@ class Variable:
     chunks: Shape | None = None
     dimensions: tuple[str | None, ...] = ()
     declared: Declared = AS_STORED
-    coarser_levels: tuple["Variable", ...] = ()  # Of a pyramid.
+    coarser_levels: tuple[Variable, ...] = ()  # Of a pyramid.
 
     @classmethod
-    def of(cls, path: Path, name: str, values: Array) -> "Variable":
+    def of(cls, path: Path, name: str, values: Array) -> Variable:
         return cls(path, name, values.shape, values.__getitem__)
 
     @property

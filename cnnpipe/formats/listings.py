@@ -21,13 +21,13 @@ _CLUTTER = {
 class Folder:
     path: Path
     images: list[str]
-    children: list["Folder"]  # Only those with images somewhere below them.
+    children: list[Folder]  # Only those with images somewhere below them.
 
     @property
     def name(self) -> str:
         return self.path.name
 
-    def walk(self) -> Iterator["Folder"]:
+    def walk(self) -> Iterator[Folder]:
         yield self
         for child in self.children:
             yield from child.walk()

@@ -5,7 +5,7 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,6 @@ _IMAGE_AFFIX = re.compile(r"^(image|img)[ _.-]*|[ _.-]*(image|img|sat|raw)$")
 _MOST_SEEN = 9
 _N_MASK_TONES, _MASK_SHARE = 16, 0.9  # Soft or compressed edges leave some pixels with other values.
 
-T = TypeVar("T")
-
 
 class _Pair(NamedTuple):
     folder: Folder
@@ -38,7 +36,7 @@ class _Tones(NamedTuple):
     are_few: bool  # Whether a few of them cover nearly all the image.
 
     @classmethod
-    def of(cls, path: Path) -> "_Tones":
+    def of(cls, path: Path) -> _Tones:
         values = open_picture(str(path)).values
         step = 1 + max(values.shape[:2]) // 256
         tones = values[::step, ::step, 0]
@@ -88,7 +86,7 @@ def _holds_masks(folder: Folder) -> bool:
     return _mostly(paths, lambda path: _Tones.of(path).are_few)
 
 
-def _mostly(items: Sequence[T], holds: Callable[[T], bool]) -> bool:
+def _mostly[T](items: Sequence[T], holds: Callable[[T], bool]) -> bool:
     """Judged on a few, evenly spread."""
     seen, n_holding = items[:: 1 + len(items) // _MOST_SEEN], 0
     for item in seen:

@@ -4,17 +4,13 @@ import functools
 import inspect
 import numbers
 import reprlib
-import types
-import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, ParamSpec, Protocol, TextIO, TypeVar, get_args, get_origin, runtime_checkable
+from types import UnionType
+from typing import Any, Literal, Protocol, TextIO, TypeAliasType, get_args, get_origin, runtime_checkable
 
 import numpy as np
 
 from cnnpipe.errors import UsageError
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
 _BROADER: dict[Any, Any] = {int: numbers.Integral, float: numbers.Real, bool: (numbers.Integral, np.bool_)}
 
@@ -26,7 +22,7 @@ class ArrayLike(Protocol):
     def __array__(self, *arguments: Any, **keywords: Any) -> Any: ...
 
 
-def public(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def public[**Parameters, Result](function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     signature = inspect.signature(function)
 
     @functools.wraps(function)
@@ -42,10 +38,10 @@ def public(function: Callable[Parameters, Result]) -> Callable[Parameters, Resul
     return checked
 
 
-def also_takes(other: Callable[..., Any]) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
+def also_takes[Function: Callable[..., Any]](other: Callable[..., Any]) -> Callable[[Function], Function]:
     """Show, and check, a function's **options as the keywords of the function that it hands them to."""
 
-    def decorate(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    def decorate(function: Function) -> Function:
         signature = inspect.signature(function)
         own = {name: value for name, value in signature.parameters.items() if value.kind != value.VAR_KEYWORD}
         borrowed = [value for name, value in inspect.signature(other).parameters.items() if name not in own]
@@ -56,8 +52,10 @@ def also_takes(other: Callable[..., Any]) -> Callable[[Callable[Parameters, Resu
 
 
 def _matches(value: object, annotation: Any) -> bool:
+    if isinstance(annotation, TypeAliasType):
+        return _matches(value, annotation.__value__)
     origin, parts = get_origin(annotation), get_args(annotation)
-    if origin in (typing.Union, types.UnionType):
+    if origin is UnionType:
         return any(_matches(value, part) for part in parts)
     if origin is Literal:  # The settings name the choices.
         return isinstance(value, str)

@@ -69,7 +69,7 @@ class Intake:
     has_only_tests: bool = False  # Otherwise test images take the others' form, and so cannot change a model.
 
     @classmethod
-    def start(cls, entries: Sequence[Entry], settings: LoadingSettings, skip_bad: bool) -> "Intake":
+    def start(cls, entries: Sequence[Entry], settings: LoadingSettings, skip_bad: bool) -> Intake:
         """Assume that the first image's form holds them all. Starting again is rarer than reading every header."""
         skipped: list[str] = []
         bands = settings.bands or ()

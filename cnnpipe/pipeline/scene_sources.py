@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from cnnpipe.pipeline.selection import reading_options
 from cnnpipe.pipeline.sources import Source, is_path, sources_by_split
 from cnnpipe.store.destination import plain_file
 
-Masks: TypeAlias = PathLike | ArrayLike
+type Masks = PathLike | ArrayLike
 
 _FOR_WHOLE_IMAGES = ("size", "labels", "label_from", "target_column", "flip", "classes", "limit", "sample", "skip_bad")
 _FOR_SCENES = ("ignore", "level", "pixels", "unlabeled_pixels")

@@ -53,7 +53,7 @@ class SegmentJob(Job):
         if self.legend and not settings.probabilities:
             n_bands, dtype = 1, self.legend.values.dtype.name
         size = segmenter.size(self._scene)
-        block = tuple(map(min, segmenter.block(self._scene), size))
+        block = tuple(map(min, segmenter.block(self._scene), size, strict=True))
         self.chunking = Chunking((1, *size, n_bands), (1, *block, n_bands), dtype, DIMENSIONS)
         own = Memory(PYTHON_BYTES + raster.held_bytes, 16 * math.prod(self.chunking.chunks))
         self.memory = segmenter.memory(self._scene).plus(own)

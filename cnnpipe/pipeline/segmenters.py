@@ -45,7 +45,7 @@ class Segmenter(ABC):
     def memory(self, scene: Scene) -> Memory: ...
 
     def size(self, scene: Scene) -> Shape:
-        return tuple(map(ceil_div, scene.raster.shape, self.step))
+        return tuple(map(ceil_div, scene.raster.shape[:2], self.step, strict=True))
 
 
 def segmenter_for(model: ModelArtifact, settings: SegmentSettings) -> Segmenter:
@@ -87,7 +87,7 @@ class _EveryPixel(Segmenter):
         return Scored(scores[0], None if missing is None else missing[within(cells, source[1:3])])
 
     def memory(self, scene: Scene) -> Memory:
-        block = 1, *map(min, self.block(scene), scene.raster.shape), self._n_outputs
+        block = 1, *map(min, self.block(scene), scene.raster.shape[:2], strict=True), self._n_outputs
         read = shape_of(self._scores.source_region(whole(block)))
         itemsize = np.dtype(scene.loading.dtype).itemsize
         decoding = math.prod(read[:3]) * scene.raster.shape[2] * (8 + 2 * itemsize)

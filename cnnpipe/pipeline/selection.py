@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from cnnpipe.running.progress import log
 from cnnpipe.store.metadata import peek
 
 LABEL_SOURCES = "labels come from class folders, --label-from, --labels, or a column named label or by --label-column"
-Globs: TypeAlias = str | Sequence[str]
+type Globs = str | Sequence[str]
 
 
 def reading_options(arguments: Mapping[str, Any], *, wants_labels: bool) -> Reading:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias, TypeVar
 
 from cnnpipe.core.values import PathLike
 from cnnpipe.errors import UsageError
@@ -11,10 +10,9 @@ from cnnpipe.formats.arrays.held import HeldArray
 from cnnpipe.pipeline.arguments import ArrayLike
 from cnnpipe.store.metadata import peek
 
-Images: TypeAlias = PathLike | ArrayLike | Sequence[ArrayLike]
-Labels: TypeAlias = ArrayLike | Sequence[str | float]
-Source: TypeAlias = Path | HeldArray
-Held = TypeVar("Held")
+type Images = PathLike | ArrayLike | Sequence[ArrayLike]
+type Labels = ArrayLike | Sequence[str | float]
+type Source = Path | HeldArray
 
 
 def is_path(value: object) -> bool:
@@ -54,7 +52,7 @@ def sources_by_split(
     return {split: as_source(source, labels.get(split)) for split, source in images.items()}
 
 
-def table_or_array(labels: PathLike | Held | None) -> tuple[PathLike | None, Held | None]:
+def table_or_array[Held](labels: PathLike | Held | None) -> tuple[PathLike | None, Held | None]:
     return (labels, None) if isinstance(labels, str | os.PathLike) else (None, labels)
 
 

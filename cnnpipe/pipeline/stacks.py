@@ -4,13 +4,13 @@ import json
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from cnnpipe.errors import CnnpipeError
 from cnnpipe.formats.entries import reading
 
-Table: TypeAlias = dict[str, Any]  # A `stage`, and keywords of its function.
-Stack: TypeAlias = dict[str, Table]  # By the artifact's name.
+type Table = dict[str, Any]  # A `stage`, and keywords of its function.
+type Stack = dict[str, Table]  # By the artifact's name.
 
 _REFERENCES = ("maps", "features", "images")  # The keywords that name earlier tables.
 

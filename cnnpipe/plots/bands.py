@@ -36,7 +36,7 @@ class Bands:
     held: tuple[int, ...]
 
     @classmethod
-    def choose(cls, asked: Sequence[int], held: Sequence[int], is_8_bit: bool = False) -> "Bands":
+    def choose(cls, asked: Sequence[int], held: Sequence[int], is_8_bit: bool = False) -> Bands:
         if len(asked) > 3:
             raise SettingError(f"a picture shows one, two or three `bands`, not {len(asked)}; write them like 4,3,2")
         if absent := [band for band in asked if band not in held]:

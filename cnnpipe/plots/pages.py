@@ -5,12 +5,11 @@ import importlib.util
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
-Font: TypeAlias = ImageFont.FreeTypeFont | ImageFont.ImageFont
+type Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 INK, FAINT_INK = "#111111", "#555555"
 _MARGIN = 12

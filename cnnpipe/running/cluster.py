@@ -5,18 +5,16 @@ import importlib
 import logging
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import cnnpipe
 from cnnpipe.errors import CnnpipeError, missing_extra
 from cnnpipe.running.progress import log
 
-Result = TypeVar("Result")
-
 _CONNECT_SECONDS = 10
 
 
-def map_on_cluster(
+def map_on_cluster[Result](
     function: Callable[[str, int], Result], folder: str, numbers: Sequence[int], address: str
 ) -> Iterator[Result]:
     """Call function(folder, number) on the workers. Results come as they finish."""

@@ -4,15 +4,12 @@ import logging
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 log = logging.getLogger("cnnpipe")
 _SECONDS_BETWEEN_LINES = 15
 
 
-def track(items: Iterable[Item], total: int, unit: str) -> Iterator[Item]:
+def track[Item](items: Iterable[Item], total: int, unit: str) -> Iterator[Item]:
     if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
         from tqdm import tqdm
 

@@ -12,7 +12,7 @@ def table(rows: Sequence[Sequence[object]]) -> Iterator[str]:
     texts = [[str(cell) for cell in row] for row in rows]
     name_width, *widths = (max(map(len, column)) for column in zip(*texts, strict=True))
     for name, *cells in texts:
-        yield "  ".join([name.ljust(name_width), *map(str.rjust, cells, widths)]).rstrip()
+        yield "  ".join([name.ljust(name_width), *map(str.rjust, cells, widths, strict=True)]).rstrip()
 
 
 def listed(names: Sequence[str]) -> str:

@@ -9,15 +9,12 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from cnnpipe.errors import CnnpipeError, UsageError
 from cnnpipe.running.limits import available_threads
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _this_thread = threading.local()
 _inherited: Callable[[Any], Any]
@@ -41,7 +38,7 @@ def standing_threads(threads: int | None) -> Iterator[Callable[..., list[Any]]]:
     """Give a `map` for many short rounds of work, on which BLAS's own threads would gain nothing."""
     libraries = ThreadpoolController()
 
-    def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def parallel_map[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         with libraries.limit(limits=1):
             return list(pool.map(function, items))
 
@@ -62,7 +59,7 @@ def waiting_for_disk() -> Iterator[None]:
             cpus.acquire()
 
 
-def map_on_threads(
+def map_on_threads[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], threads: int, in_flight: int | None = None
 ) -> Iterator[Result]:
     """Up to `in_flight` items are under way, of which `threads` compute; the others wait for the disk."""
@@ -78,7 +75,9 @@ def map_on_threads(
         yield from _in_order(ThreadPoolExecutor(workers), run, items, 2 * workers)
 
 
-def map_on_processes(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
+def map_on_processes[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Iterator[Result]:
     """For work that holds Python's lock. Forked workers need no start-up, but only Linux forks safely."""
     if workers == 1:
         return map(function, items)
@@ -108,7 +107,7 @@ def _call_inherited(item: Any) -> Any:
     return _inherited(item)
 
 
-def _in_order(
+def _in_order[Item, Result](
     pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result]:
     pending: collections.deque[Future[Result]] = collections.deque()

@@ -108,7 +108,7 @@ class Artifact:
                 source = recorded_path(path, record)
                 try:
                     found = read_metadata(source)[0]
-                except (CnnpipeError, OSError):  # Inputs may be deleted once they have been used.
+                except CnnpipeError, OSError:  # Inputs may be deleted once they have been used.
                     continue
                 if found["content_hash"] != record["content_hash"]:
                     remedy = f"rerun {attributes['stage']} and the stages after it"

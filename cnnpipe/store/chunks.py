@@ -29,7 +29,7 @@ class Chunking:
     attributes: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def parse(cls, metadata: dict[str, Any]) -> "Chunking":
+    def parse(cls, metadata: dict[str, Any]) -> Chunking:
         chunks = metadata["chunk_grid"]["configuration"]["chunk_shape"]
         dimensions = tuple(metadata["dimension_names"])
         return cls(tuple(metadata["shape"]), tuple(chunks), metadata["data_type"], dimensions, metadata["attributes"])
@@ -59,7 +59,7 @@ class Chunking:
 
     @property
     def grid(self) -> Shape:
-        return tuple(map(ceil_div, self.shape, self.chunks))
+        return tuple(map(ceil_div, self.shape, self.chunks, strict=True))
 
     @property
     def n_chunks(self) -> int:

@@ -68,7 +68,7 @@ def read_checked(path: Path, direct: bool = False) -> tuple[Array, int]:
             stored = aligned_empty([os.fstat(file.fileno()).st_size], np.uint8)
             done = _transfer_directly(os.readv, file.fileno(), stored) if direct else 0
             file.readinto(stored[done:].data)
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+    except FileNotFoundError, NotADirectoryError, IsADirectoryError:
         raise DamageError(f"{path} is missing") from None
     content, checksum = stored[:-_CHECKSUM_BYTES], int.from_bytes(stored[-_CHECKSUM_BYTES:].data, "little")
     if len(content) == 0 or google_crc32c.value(content) != checksum:

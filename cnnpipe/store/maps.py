@@ -46,7 +46,7 @@ class MapsArtifact(Artifact):
         return self.chunking.shape[1:]
 
     @functools.cached_property
-    def stored(self) -> "MapsArtifact":
+    def stored(self) -> MapsArtifact:
         """These maps or, if they are deferred, the stored ones that they are computed from."""
         if not self.is_deferred:
             return self
@@ -110,7 +110,7 @@ class MapsArtifact(Artifact):
     def batches(self) -> list[slice]:
         return spans(len(self), self.batch_size)
 
-    def origin(self) -> "MapsArtifact | None":
+    def origin(self) -> MapsArtifact | None:
         """The images that these maps came from, if they are still there."""
         if self.recipe.loading.is_of_scenes:
             return None

@@ -37,7 +37,7 @@ def peek(path: Path) -> dict[str, Any]:
     """The unchecked root attributes, or nothing if this is no artifact."""
     try:
         attributes = json.loads((path / METADATA).read_bytes())["attributes"]
-    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+    except OSError, ValueError, LookupError, TypeError, RecursionError:
         return {}
     return attributes if isinstance(attributes, dict) and "format_version" in attributes else {}
 
@@ -49,7 +49,7 @@ def read_metadata(path: Path) -> tuple[dict[str, Any], dict[str, Chunking]]:
         root = json.loads(root_file.read_bytes())
         attributes = root["attributes"]
         version, stored_hash = attributes["format_version"], attributes.pop("metadata_hash")
-    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError, AttributeError, RecursionError:
         raise CnnpipeError(
             f"{path} is not a cnnpipe artifact, or {root_file} is missing or damaged; "
             "artifacts are the folders that load-images, load-features and the later stages write"

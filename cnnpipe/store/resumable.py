@@ -25,7 +25,7 @@ class WorkFolder:
     chunking: Chunking
 
     @classmethod
-    def read(cls, path: Path) -> tuple["WorkFolder", dict[str, Any]]:
+    def read(cls, path: Path) -> tuple[WorkFolder, dict[str, Any]]:
         """A work folder and the job that it was opened with."""
         stored = json.loads((path / JOB_FILE).read_bytes())
         return cls(path, Chunking.parse(stored["chunking"])), stored["job"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -23,8 +23,8 @@ from cnnpipe.errors import CnnpipeError
 from cnnpipe.store.large_weights import ArrayReader
 
 # By name: the values and their dimensions or, for large weights, a way to read them.
-Arrays: TypeAlias = dict[str, tuple[Array, tuple[str, ...]] | Callable[[], bytes]]
-ReadArray: TypeAlias = Callable[[str], Array]
+type Arrays = dict[str, tuple[Array, tuple[str, ...]] | Callable[[], bytes]]
+type ReadArray = Callable[[str], Array]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import cmath
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 
@@ -27,10 +27,10 @@ class Symbol:
     imaginary: Any
     factor: float = 1.0
 
-    def __mul__(self, factor: float) -> "Symbol":
+    def __mul__(self, factor: float) -> Symbol:
         return replace(self, factor=self.factor * factor)
 
-    def __add__(self, other: "Symbol") -> "Symbol":
+    def __add__(self, other: Symbol) -> Symbol:
         if abs(self.factor) != 1 == abs(other.factor):
             return other + self
         ratio = ir.Constant(HALF, [other.factor / self.factor] * LANES)
@@ -38,24 +38,24 @@ class Symbol:
         imaginary = emit_multiply_add(self.builder, other.imaginary, ratio, self.imaginary)
         return Symbol(self.builder, real, imaginary, self.factor)
 
-    def __sub__(self, other: "Symbol") -> "Symbol":
+    def __sub__(self, other: Symbol) -> Symbol:
         return self + other * -1
 
     def parts(self) -> list[Any]:
         factor = ir.Constant(HALF, [self.factor] * LANES)
         return [self.builder.fmul(part, factor) for part in (self.real, self.imaginary)]
 
-    def times_i(self) -> "Symbol":
+    def times_i(self) -> Symbol:
         return replace(self, real=self.builder.fneg(self.imaginary), imaginary=self.real)
 
-    def rotated(self, step: int, length: int) -> "Symbol":
+    def rotated(self, step: int, length: int) -> Symbol:
         """Multiply by exp(2πi·step/length)."""
         if 4 * step % length == 0:
             return self.times_i().rotated(step - length // 4, length) if step else self
         root = cmath.exp(2j * math.pi * step / length)
         return self * root.real + self.times_i() * root.imag
 
-    def times(self, real: Any, imaginary: Any) -> "Symbol":
+    def times(self, real: Any, imaginary: Any) -> Symbol:
         """Multiply by a complex number that is known only at run time."""
         builder, turned = self.builder, self.times_i()
         return replace(
@@ -65,7 +65,7 @@ class Symbol:
         )
 
 
-Later: TypeAlias = Callable[[], Symbol]  # A value that is loaded only when it is needed.
+type Later = Callable[[], Symbol]  # A value that is loaded only when it is needed.
 
 
 def _at_hand(value: Symbol) -> Later:

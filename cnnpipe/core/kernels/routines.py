@@ -28,7 +28,7 @@ class Run:
     def address(self, index: Any) -> Any:
         return self.builder.add(self.start, self.builder.mul(self.step, index))
 
-    def every(self, step: int, first: Any) -> "Run":
+    def every(self, step: int, first: Any) -> Run:
         return Run(self.builder, self.address(first), self.builder.mul(self.step, ADDRESS(step)))
 
     def _pointer(self, index: int, n_bytes: int) -> Any:

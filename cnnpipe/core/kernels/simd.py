@@ -6,7 +6,7 @@ parts of complex numbers. Nothing here checks bounds.
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -21,7 +21,7 @@ HALF, HALF_BYTES = ir.VectorType(ir.FloatType(), LANES), 4 * LANES  # One regist
 _INT = ir.IntType(32)
 _INTS = ir.VectorType(_INT, WIDTH)
 
-Vector: TypeAlias = Any
+type Vector = Any
 
 
 class VectorType(types.Type):  # type: ignore[misc]

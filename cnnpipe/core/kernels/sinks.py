@@ -1,6 +1,6 @@
 """What every route does with rows of filter responses: store, pool or project their values."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from cnnpipe.core.kernels.activations import (
     ABSOLUTE,
@@ -50,7 +50,7 @@ class Sink(NamedTuple):
     weights: Array | None  # To project: (pack, output, side, lane), for the values above and below the threshold.
 
 
-Sinks: TypeAlias = tuple[Sink, ...]  # One for each pooling of the same responses.
+type Sinks = tuple[Sink, ...]  # One for each pooling of the same responses.
 
 
 @inlined

@@ -77,7 +77,7 @@ class WinogradWay:
     def __init__(self, packs: Array, route: Route) -> None:
         assert route.tile
         self._route, self._tile = route, route.tile
-        down, along = map(matrices, route.tile, route.reach)
+        down, along = map(matrices, route.tile, route.reach, strict=True)
         to_points = routine_address(emit_points, *route.tile, 4 * route.stride[1] * route.n_channels)
         self._transforms = to_points, routine_address(emit_outputs, *route.tile, *route.reach)
         self._filters = floats(len(packs), math.prod(route.tile), route.n_planes, WIDTH)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -12,7 +12,7 @@ from cnnpipe.core.regions import Array, Size, spans
 from cnnpipe.errors import CnnpipeError
 
 # A `map` over batches of patches, which may use threads.
-ParallelMap: TypeAlias = Callable[[Callable[[Array], Any], Iterable[Array]], Iterable[Any]]
+type ParallelMap = Callable[[Callable[[Array], Any], Iterable[Array]], Iterable[Any]]
 
 # The standard deviation of a photograph in 0..1, which the published settings assume.
 PHOTOGRAPH_SPREAD = 0.25
@@ -34,7 +34,7 @@ def sample_patches(
 
     def cut(members: Array) -> Array:
         low, high = corners[members].min(axis=0), corners[members].max(axis=0) + np.array([1, *patch])
-        values = maps.read((*map(slice, low.tolist(), high.tolist()), slice(0, n_channels)))
+        values = maps.read((*map(slice, low.tolist(), high.tolist(), strict=True), slice(0, n_channels)))
         views = sliding_window_view(values, (*patch, n_channels), axis=(1, 2, 3))
         return np.asarray(views[*(corners[members] - low).T, 0].reshape(len(members), -1))
 
@@ -80,7 +80,7 @@ class Whitening:
     epsilon: float
 
     @classmethod
-    def measure(cls, patches: Array, epsilon: float) -> "Whitening":
+    def measure(cls, patches: Array, epsilon: float) -> Whitening:
         mean = patches.mean(axis=0, dtype=np.float64)
         covariance = np.zeros((len(mean), len(mean)))
         for rows in spans(len(patches), 4096):

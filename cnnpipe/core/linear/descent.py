@@ -8,7 +8,7 @@ Parameters are (model, output, column + 1), with the intercept last.
 import collections
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from cnnpipe.core.linear.preconditioner import Preconditioner
 from cnnpipe.core.regions import Array
 
 # Recent steps, each with the change in the gradient over it, and the product of the two.
-_History: TypeAlias = collections.deque[tuple[Array, Array, float]]
+type _History = collections.deque[tuple[Array, Array, float]]
 # Near a minimum, a preconditioner's own step overshoots. Later steps take their scale from the history.
 _FIRST_LENGTH = 0.35
 
@@ -39,7 +39,7 @@ class Objective:
     decay: float
     intercept: bool
 
-    def without_weightless_rows(self) -> "Objective":
+    def without_weightless_rows(self) -> Objective:
         kept = self.weights.sum(axis=0) > 0
         return replace(self, matrix=self.matrix.only(kept), truth=self.truth[kept], weights=self.weights[:, kept])
 

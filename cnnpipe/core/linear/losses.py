@@ -1,7 +1,7 @@
 """Each row's loss. Scores are (…, output, row), and the truth is a class number a row, or a float to predict."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ class RowLosses(NamedTuple):
     curvatures: Array  # (…, row): a typical second derivative.
 
 
-RowLoss: TypeAlias = Callable[[Array, Array], RowLosses]
+type RowLoss = Callable[[Array, Array], RowLosses]
 
 
 def cross_entropy(scores: Array, classes: Array) -> RowLosses:

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
 from cnnpipe.core.regions import Array, spans
 
-Blocks: TypeAlias = Callable[[], Iterable[Array]]
+type Blocks = Callable[[], Iterable[Array]]
 # Some rows' indices with their scores, as (output, row). With many classes, all the scores would not fit in memory.
-Scores: TypeAlias = Iterable[tuple[Array, Array]]
+type Scores = Iterable[tuple[Array, Array]]
 
 _BLOCK_VALUES = 2**21
 _BLOCK_SCORES = 2**18
@@ -28,7 +27,7 @@ class Scaling:
     mean_square: float  # Of the fitted values: the scale on which decays are tried.
 
     @classmethod
-    def measure(cls, blocks: Iterable[Array], weights: Array, standardize: bool, centre: bool) -> "Scaling":
+    def measure(cls, blocks: Iterable[Array], weights: Array, standardize: bool, centre: bool) -> Scaling:
         """`weights` has one entry a row and sums to one."""
         origin = sums = squares = np.zeros(())
         start = 0
@@ -65,7 +64,7 @@ class Matrix:
     values: Array | None = None  # All of it, when it is in memory.
 
     @classmethod
-    def of(cls, values: Array) -> "Matrix":
+    def of(cls, values: Array) -> Matrix:
         return cls((len(values), values.shape[1]), lambda: [values], values)
 
     def blocks(self, n_rows: int) -> Iterator[tuple[slice, Array]]:
@@ -95,7 +94,7 @@ class Matrix:
                 members = np.flatnonzero(folds[rows] == fold)
                 yield rows.start + members, model[:, :-1] @ block[members].T + model[:, -1:]
 
-    def only(self, kept: Array) -> "Matrix":
+    def only(self, kept: Array) -> Matrix:
         """The rows that a mask keeps, copied out a block at a time as they are read."""
         n_rows = rows_a_block(self.shape[1], 1)
         shape = int(np.count_nonzero(kept)), self.shape[1]

@@ -1,11 +1,11 @@
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
 from cnnpipe.core.regions import Array
 
-Loss: TypeAlias = Literal["softmax", "ridge"]
+type Loss = Literal["softmax", "ridge"]
 
 
 @dataclass(frozen=True)

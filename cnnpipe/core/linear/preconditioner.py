@@ -42,7 +42,7 @@ class PrincipalAxes:
     centres: Array | None = None  # (model, class, column)
 
     @classmethod
-    def sketch(cls, matrix: Matrix, rank: int) -> "PrincipalAxes":
+    def sketch(cls, matrix: Matrix, rank: int) -> PrincipalAxes:
         """From the principal axes of a sample of the rows, through its smaller Gram matrix."""
         rows = matrix.sample(sample_size(matrix.shape[1], rank))
         is_wide = len(rows) < rows.shape[1]

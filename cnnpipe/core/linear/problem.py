@@ -3,7 +3,6 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import get_args
 
 import numpy as np
 
@@ -41,7 +40,7 @@ class Training:
         if self.max_decay is not None:
             object.__setattr__(self, "max_decay", as_amount(self.max_decay, "max_decay"))
         if self.loss is not None:
-            one_of(self.loss, get_args(Loss), "loss")
+            one_of(self.loss, Loss, "loss")
         object.__setattr__(self, "max_iter", as_count(self.max_iter, "max_iter"))
         object.__setattr__(self, "seed", as_count(self.seed, "seed", 0))
 

@@ -215,7 +215,7 @@ class ConvolutionLayer(Layer):
             for window in pieces(part, self.window):
                 yield window, as_number(stored[within(window, part)[0]])
 
-    def _engine(self, first_feature: int, bank: FilterBank) -> "Engine":
+    def _engine(self, first_feature: int, bank: FilterBank) -> Engine:
         from cnnpipe.core.kernels.engine import Engine
 
         assert self.route

@@ -35,7 +35,7 @@ class Network(Step):
 
     tolerance = 1e-3  # Dozens of float32 layers round differently once they are fused.
 
-    def fitted(self, images: Maps, training: Array, dtype: str) -> "Network":
+    def fitted(self, images: Maps, training: Array, dtype: str) -> Network:
         """It leaves open which bands it sees, and their stretch. 8-bit pictures need none."""
         if self.bands:
             return self

@@ -58,7 +58,7 @@ class Pixelwise(Step):
     def tolerance(self) -> float:  # type: ignore[override]
         return max(step.tolerance for step in self.steps)
 
-    def projected(self, weights: Array) -> "Pixelwise":
+    def projected(self, weights: Array) -> Pixelwise:
         """Smoothing and enlarging are linear, so a linear model can come before them."""
         return replace(self, steps=(*self.steps, Projection(weights)))
 
@@ -121,7 +121,7 @@ class Pixelwise(Step):
         cells = reference_maps(self.steps, source).read(self.in_source(source.shape, (rows.shape[1], columns.shape[1])))
         return np.asarray(np.einsum("yr,nrcf,xc->nyxf", rows, cells[..., region[3]], columns, optimize=True))
 
-    def layer(self, task: Task, absorbed: Step | None = None) -> "PixelwiseLayer":
+    def layer(self, task: Task, absorbed: Step | None = None) -> PixelwiseLayer:
         return PixelwiseLayer(self, task)
 
     def digests(self) -> Iterator[str]:

@@ -56,21 +56,21 @@ class Step(ABC):
         """The input that a region of the output depends on. It may reach past the edges."""
         return region[0], *whole(input_shape)
 
-    def absorbs(self, following: "Step") -> bool:
+    def absorbs(self, following: Step) -> bool:
         """Whether its layer can do the next step too, so that the maps between them are never made."""
         return False
 
-    def layer(self, task: Task, absorbed: "Step | None" = None) -> "Layer":
+    def layer(self, task: Task, absorbed: Step | None = None) -> Layer:
         return Layer((self,), task)
 
     def require_channels(self, n_channels: int) -> None:  # noqa: B027 (most steps take any)
         """Raises CnnpipeError if these features are for other maps."""
 
-    def fitted(self, images: Maps, training: Array, dtype: str) -> "Step":
+    def fitted(self, images: Maps, training: Array, dtype: str) -> Step:
         """These features, with what they leave open settled on some `images`: those whose indices are `training`."""
         return self
 
-    def placed(self, padding: Padding, stride: Size) -> "Step":
+    def placed(self, padding: Padding, stride: Size) -> Step:
         """These features, applied with that padding and stride."""
         if (padding, stride) != ("valid", (1, 1)):
             raise SettingError(f"`padding` and `stride` do not apply to {self.describe()}; drop them")

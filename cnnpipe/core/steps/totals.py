@@ -1,12 +1,12 @@
 """Cells of positions, and running totals over them."""
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from cnnpipe.core.regions import Array, Region, within
 
-Operation: TypeAlias = Literal["mean", "max"]
+type Operation = Literal["mean", "max"]
 
 # A float32 sum of more terms than this is carried over to float64 as it goes.
 SHORT_SUM = 512
@@ -19,20 +19,20 @@ class Cells(NamedTuple):
     stops: Array
 
     @classmethod
-    def each(cls, length: int) -> "Cells":
+    def each(cls, length: int) -> Cells:
         return cls(np.arange(length), np.arange(1, length + 1))
 
-    def select(self, cells: slice) -> "Cells":
+    def select(self, cells: slice) -> Cells:
         return Cells(self.starts[cells], self.stops[cells])
 
     def spans(self) -> list[slice]:
-        return list(map(slice, self.starts.tolist(), self.stops.tolist()))
+        return list(map(slice, self.starts.tolist(), self.stops.tolist(), strict=True))
 
     @property
     def extent(self) -> slice:
         return slice(int(self.starts[0]), int(self.stops[-1]))
 
-    def meeting(self, span: slice) -> tuple[slice, "Cells"]:
+    def meeting(self, span: slice) -> tuple[slice, Cells]:
         """Which cells meet a span, and their parts inside it, counted from its start."""
         first = int(np.searchsorted(self.stops, span.start, side="right"))
         met = slice(first, max(first, int(np.searchsorted(self.starts, span.stop))))

@@ -47,7 +47,7 @@ def _load_v5(path: Path) -> list[tuple[str, Array]]:
 
     try:
         return _load_in_matlabs_types(path)
-    except (ComplexWarning, MatReadWarning):
+    except ComplexWarning, MatReadWarning:
         with path.open("rb") as file:
             single_files = [single for _, single in varmats_from_mat(file)]
     arrays = []

@@ -46,7 +46,7 @@ class Declared:
     def is_packed(self) -> bool:
         return set(self.scale) != {1} or any(self.offset)
 
-    def marking(self, marker: float) -> "Declared":
+    def marking(self, marker: float) -> Declared:
         return replace(self, markers=(*self.markers, marker))
 
     def decode(self, stored: Array, choices: Choices, is_valid: Array | None = None) -> Decoded:

@@ -113,7 +113,7 @@ def _content(file: BinaryIO) -> bytes:
 def _orientation(picture: Image.Image) -> int:
     try:
         return picture.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in picture.info else 1
-    except (SyntaxError, struct.error):  # Viewers show a picture with broken EXIF as it is stored.
+    except SyntaxError, struct.error:  # Viewers show a picture with broken EXIF as it is stored.
         return 1
 
 

@@ -42,7 +42,7 @@ def read_table(
     lines = [line.number for line in sheet.lines]
     keys = _keys(sheet, key_names)
     if not wants_labels:
-        return list(map(Row, lines, keys))
+        return list(map(Row, lines, keys, strict=True))
 
     label_column, target_column = _answer_columns(sheet, renamed)
     split_column, group_column = _column_name(sheet, "split", renamed), _column_name(sheet, "group", renamed)

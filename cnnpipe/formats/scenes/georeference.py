@@ -50,7 +50,7 @@ class Georeference:
         keys = np.reshape(self.tags.get(_KEYS, ()), (-1, 4))
         return -0.5 if (keys == _PIXEL_IS_POINT).all(axis=1).any() else 0.0
 
-    def coarser(self, down: float, across: float) -> "Georeference":
+    def coarser(self, down: float, across: float) -> Georeference:
         """The same place in pixels that are so many times as large, from the same outer corner."""
         tags, factors = dict(self.tags), np.array([across, down])
         if _PIXEL_SCALE in tags:
@@ -77,7 +77,7 @@ class Georeference:
             return None
         return np.asarray(matrix @ [[1, 0, self._corner], [0, 1, self._corner], [0, 0, 1]])
 
-    def lies_apart_from(self, other: "Georeference", size: tuple[int, ...]) -> bool:
+    def lies_apart_from(self, other: Georeference, size: tuple[int, ...]) -> bool:
         """Whether both say where an image of this size lies, and differ by half a pixel or more."""
         mine, theirs = self.transform(), other.transform()
         if mine is None or theirs is None:

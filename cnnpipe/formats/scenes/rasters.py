@@ -45,7 +45,7 @@ class Raster:
             raise CnnpipeError(f"{self.name} claims a size of {describe(self.shape)}; a side is 1 to {MOST_SIDE:,}")
 
     @classmethod
-    def of(cls, image: StoredImage) -> "Raster":
+    def of(cls, image: StoredImage) -> Raster:
         validity = None if image.is_valid is None else image.is_valid.__getitem__
         return cls(
             image.name,
@@ -120,7 +120,7 @@ def _open_tiff(path: str, level: int, layout: str | None) -> Raster | None:
         )
 
 
-def _has_windows(tiff: "TiffImage") -> bool:
+def _has_windows(tiff: TiffImage) -> bool:
     """Whether its pages hold the image's own rows and columns, upright."""
     page = tiff.parts[0].keyframe
     n_samples = sum(len(part.pages) for part in tiff.parts) * page.samplesperpixel

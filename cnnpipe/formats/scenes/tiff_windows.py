@@ -57,7 +57,7 @@ class TiffWindows:
 
     def _read_piece(self, plane: int, row: int, column: int) -> Array:
         page, position = self._planes[plane]
-        n_rows, n_columns = map(ceil_div, self.shape, self._piece)
+        n_rows, n_columns = map(ceil_div, self.shape[:2], self._piece, strict=True)
         index = (position * n_rows + row) * n_columns + column
         if not page.databytecounts[index]:  # A sparse file leaves out the tiles that hold nothing.
             return np.full((*self._piece, self._n_samples), self._fill, self._dtype)

@@ -33,7 +33,9 @@ def _integer_product(graph: onnx.GraphProto, product: onnx.NodeProto, matrix: Te
     weights = numpy_helper.to_array(matrix)
     scales = np.abs(weights).max(axis=0).clip(np.finfo(np.float32).eps) / _LARGEST_WEIGHT
     integers = np.rint(weights / scales).astype(np.int8)
-    graph.initializer.extend(map(numpy_helper.from_array, (integers, scales), own("weights", "weight_scales")))
+    graph.initializer.extend(
+        map(numpy_helper.from_array, (integers, scales), own("weights", "weight_scales"), strict=True)
+    )
     return [
         helper.make_node("DynamicQuantizeLinear", product.input[:1], own("values", "value_scale", "zero")),
         helper.make_node("MatMulInteger", own("values", "weights", "zero"), own("integer_sums")),

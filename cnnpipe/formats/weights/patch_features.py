@@ -6,7 +6,7 @@ In all of them a patch's index is row + a·column + a·b·channel, as in MATLAB.
 import logging
 import math
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from cnnpipe.errors import CnnpipeError, about
 from cnnpipe.formats.arrays.variables import open_variables
 from cnnpipe.formats.entries import Variable
 
-Order: TypeAlias = Literal["column-major", "row-major"]
+type Order = Literal["column-major", "row-major"]
 
 _NAMES = {
     "optTheta": ("opttheta", "optparam", "theta"),

@@ -30,7 +30,7 @@ class _Maps(NamedTuple):
     def layer(self, name: str) -> Output:
         return Output(name, self.channels, "windows", self.stride, self.reach)
 
-    def windowed(self, name: str, channels: int, side: int, stride: int) -> "_Maps":
+    def windowed(self, name: str, channels: int, side: int, stride: int) -> _Maps:
         return _Maps(name, channels, self.stride * stride, self.reach + self.stride * (side // 2))
 
 

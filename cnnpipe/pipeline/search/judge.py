@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,8 +15,6 @@ from cnnpipe.formats.entries import Entry
 from cnnpipe.pipeline.copies import groups_with_copies
 from cnnpipe.pipeline.rows import StoredRows
 from cnnpipe.running.progress import log
-
-Candidate = TypeVar("Candidate")
 
 LEAD = 0.01  # The share by which a later candidate must lower the loss: less is mostly noise.
 _LEAST_A_CLASS = 8
@@ -58,7 +55,9 @@ class Judge:
         return trial
 
 
-def first_clear_best(candidates: Iterable[Candidate], judge: Callable[[Candidate], Trial]) -> tuple[Candidate, Trial]:
+def first_clear_best[Candidate](
+    candidates: Iterable[Candidate], judge: Callable[[Candidate], Trial]
+) -> tuple[Candidate, Trial]:
     """The first candidate whose held-out loss is about as low as any."""
     trials = [(candidate, judge(candidate)) for candidate in candidates]
     least = min(trial.loss for _, trial in trials)
