@@ -64,14 +64,23 @@ def _deposit(mode: int, out: Array, at: int, value: Vector, count: int) -> None:
 
 
 @inlined
+def _pack_width(activation: int) -> int:
+    return 2 * WIDTH if activation == THRESHOLD else WIDTH
+
+
+@inlined
+def _prefetch_cell(activation: int, out: Array, cell: int, pack: int) -> None:
+    """The output overflows the inner caches, and each pack's share of it is scattered."""
+    width = _pack_width(activation)
+    for channel in range(0, width, _CACHE_LINE):
+        prefetch(out, cell * out.shape[3] + pack * width + channel)
+
+
+@inlined
 def _deposit_sides(mode: int, activation: int, out: Array, cell: int, pack: int, above: Vector, below: Vector) -> None:
     """Put a pack's channels into the cell with this number."""
-    n_channels = out.shape[3]
-    width = 2 * WIDTH if activation == THRESHOLD else WIDTH
-    at, count = cell * n_channels + pack * width, n_channels - pack * width
-    if mode == STORE:  # Stored maps overflow the caches, and the next row is needed soon.
-        for channel in range(0, width, _CACHE_LINE):
-            prefetch(out, at + out.shape[2] * n_channels + channel)
+    n_channels, first = out.shape[3], pack * _pack_width(activation)
+    at, count = cell * n_channels + first, n_channels - first
     if activation == THRESHOLD:
         _deposit(mode, out, at, interleave_low(above, below), count)
         _deposit(mode, out, at + WIDTH, interleave_high(above, below), count - WIDTH)
@@ -93,6 +102,7 @@ def _pool(is_sigmoid: bool, mode: int, lines: Array, place: Place, response: Res
         rows = top, min(bottom, sink.row_cells[top, 2])
         for cell in range(sink.column_cells[start, 0], sink.column_cells[stop - 1, 1]):
             columns = max(start, sink.column_spans[cell, 0]), min(stop, sink.column_spans[cell, 1])
+            _prefetch_cell(activation, sink.out, _first_cell(sink, image, sink.row_cells[top, 0]) + cell, pack)
             above, below = sides(is_sigmoid, mode, lines, place, response, rows, columns)
             for cell_row in range(sink.row_cells[top, 0], sink.row_cells[top, 1]):
                 number = _first_cell(sink, image, cell_row) + cell
@@ -142,6 +152,7 @@ def _at_each_position(
         for column in range(*place.columns):
             above, below = sides(is_sigmoid, SUM, lines, place, response, (row, row + 1), (column, column + 1))
             if weights is None:
+                _prefetch_cell(activation, sink.out, first + column + sink.out.shape[2], place.pack)  # The next row's.
                 _deposit_sides(STORE, activation, sink.out, first + column, place.pack, above, below)
             else:
                 at = (first + column) * n_outputs

@@ -87,13 +87,15 @@ def _add_product(total: Vector, weights: Vector, conjugates: Array, at: int) -> 
 
 
 @inlined
-def _multiply(filters: Array, pack: int, spectra: Array, quad: int, first: int, products: Array) -> None:
+def _multiply_planes(
+    n_planes: int, filters: Array, pack: int, spectra: Array, quad: int, first: int, products: Array
+) -> None:
     """products[frequency − first, tile] = Σ over planes of filter · spectrum."""
-    _, n_frequencies, n_planes, _ = filters.shape
+    n_frequencies = filters.shape[1]
     w = (pack * n_frequencies + first) * n_planes * WIDTH
     for frequency in range(len(products)):
         start = (quad * n_frequencies + first + frequency) * spectra.shape[2] * WIDTH
-        sum0 = sum1 = sum2 = sum3 = splat(0)
+        sum0 = sum1 = sum2 = sum3 = splat(-0.0)  # Adding to this zero costs nothing.
         for lane in range(0, n_planes * QUAD, QUAD):
             weights, x = load(filters, w), start + lane + (lane & -LANES)  # Step over the imaginary lanes.
             sum0 = _add_product(sum0, weights, spectra, x)
@@ -104,11 +106,24 @@ def _multiply(filters: Array, pack: int, spectra: Array, quad: int, first: int, 
             prefetch(filters, w + _AHEAD + LANES)
             prefetch(spectra, start + 2 * lane + _AHEAD)
             w += WIDTH
+        prefetch(spectra, start + spectra.shape[2] * WIDTH - LANES + _AHEAD)  # A block with few planes ends here.
         at = frequency * QUAD * WIDTH
         store(products, at, sum0)
         store(products, at + WIDTH, sum1)
         store(products, at + 2 * WIDTH, sum2)
         store(products, at + 3 * WIDTH, sum3)
+
+
+@inlined
+def _multiply(filters: Array, pack: int, spectra: Array, quad: int, first: int, products: Array) -> None:
+    """For grey and colour, a loop over the planes would cost as much as their products. A constant unrolls it."""
+    n_planes = filters.shape[2]
+    if n_planes == 1:
+        _multiply_planes(1, filters, pack, spectra, quad, first, products)
+    elif n_planes == 3:
+        _multiply_planes(3, filters, pack, spectra, quad, first, products)
+    else:
+        _multiply_planes(n_planes, filters, pack, spectra, quad, first, products)
 
 
 @kernel
