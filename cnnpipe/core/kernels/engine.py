@@ -1,5 +1,6 @@
 """What every route shares: centred pixels in, and the responses on their way to cells."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -31,20 +32,25 @@ def _by_row(values: Array) -> Array:
     return values.reshape(*values.shape[:2], -1)
 
 
+@functools.lru_cache(maxsize=256)  # Each window of images asks again, and for light work this is a tenth of the time.
+def _lookup(starts: bytes, stops: bytes, span: slice) -> tuple[int, Array, Array]:
+    """On one axis: the first cell that a span meets, the cells that hold each position, and each cell's span."""
+    met, cells = Cells(np.frombuffer(starts, int), np.frombuffer(stops, int)).meeting(span)
+    positions = np.arange(span.stop - span.start)
+    first, end = (np.searchsorted(bound, positions, "right") for bound in (cells.stops, cells.starts))
+    holding = np.stack([first, end, np.searchsorted(first + end, first + end, "right")], 1)
+    return met.start, holding, np.stack(cells, 1)
+
+
 def _sink(totals: Totals, window: Region, bank: FilterBank) -> Sink:
     """Send a window's values to the cells that it meets."""
-    met_rows, rows = totals.rows.meeting(window[1])
-    met_columns, columns = totals.columns.meeting(window[2])
-
-    def cells_holding(cells: Cells, span: slice) -> Array:
-        positions = np.arange(span.stop - span.start)
-        first, end = (np.searchsorted(bound, positions, "right") for bound in (cells.stops, cells.starts))
-        return np.stack([first, end, np.searchsorted(first + end, first + end, "right")], 1)
-
-    lookups = cells_holding(rows, window[1]), cells_holding(columns, window[2]), np.stack(columns, 1)
+    (first_row, row_cells, _), (first_column, column_cells, spans) = (
+        _lookup(cells.starts.tobytes(), cells.stops.tobytes(), span)
+        for cells, span in ((totals.rows, window[1]), (totals.columns, window[2]))
+    )
     weights = None if totals.weights is None else _weights_by_pack(totals.weights, bank)
     out = totals.out[totals.images_of(window)]
-    return Sink(_MODES[totals.op], out, met_rows.start, met_columns.start, *lookups, weights)
+    return Sink(_MODES[totals.op], out, first_row, first_column, row_cells, column_cells, spans, weights)
 
 
 def _weights_by_pack(weights: Array, bank: FilterBank) -> Array:

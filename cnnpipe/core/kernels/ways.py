@@ -103,7 +103,9 @@ def _origins(images: Array, route: Route, sinks: Sinks) -> Array:
     """(tile, 3): the image, row and column of each tile's first output."""
     tops = np.arange(0, len(sinks[0].row_cells), route.step[0])
     lefts = np.arange(0, len(sinks[0].column_cells), route.step[1])
-    return np.stack(np.meshgrid(images, tops, lefts, indexing="ij"), axis=-1).reshape(-1, 3)
+    origins = np.empty((len(images), len(tops), len(lefts), 3), int)
+    origins[..., 0], origins[..., 1], origins[..., 2] = images[:, None, None], tops[:, None], lefts
+    return origins.reshape(-1, 3)
 
 
 def _transformed(filters: Array, route: Route, down: Array, along: Array) -> Array:
