@@ -174,20 +174,24 @@ def _convolve_and_pool(dtype):
     return convolving + pooling
 
 
+def _bare_disk(dtype, way):
+    plan = api.convolve(dtype=dtype, dry_run=True)
+    run = peer("disk", plan["blocks"], plan["bytes"] // plan["blocks"], way)
+    shutil.rmtree("floor")
+    return run
+
+
 def disk():
     inputs.exercise()
-    plan, ours = api.convolve(dry_run=True), best(2, lambda: _convolve_and_pool("float32"))
-
-    def floor(way):
-        run = peer("disk", plan["blocks"], plan["bytes"] // plan["blocks"], way)
-        shutil.rmtree("floor")
-        return run
-
+    ours = best(2, lambda: _convolve_and_pool("float32"))
     for way, name in (("cached", "through the page cache"), ("direct", "with direct I/O")):
-        print_row("`convolve` then `pool`, 27 GB", ours, f"the bytes alone, {name}", best(2, lambda w=way: floor(w)))
+        floor = best(2, lambda way=way: _bare_disk("float32", way))
+        print_row("`convolve` then `pool`, 27 GB", ours, f"the bytes alone, {name}", floor)
 
     _, settings = _tuned(EXERCISE)
     ours = best(2, lambda: _convolve_and_pool("float16"))
+    floor = best(2, lambda: _bare_disk("float16", "direct"))
+    print_row("the same in float16", ours, "the bytes alone, with direct I/O", floor)
     theirs = peer("convolution", "convolve", EXERCISE.for_peer, json.dumps(settings))
     shutil.rmtree("peer-convolved.zarr")
     _require_same(EXERCISE)
