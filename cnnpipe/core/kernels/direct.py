@@ -11,23 +11,26 @@ LINE_LENGTH = 32 * 6  # Short enough to stay in the first cache, and to be summe
 
 @inlined
 def _respond(
-    pixels: Array, taps: Array, corner: int, step: int, n_columns: int, filters: Array, offset: Vector, line: Array
+    pixels: Array, corner: int, step: int, n_columns: int, filters: Array, pack: int, offset: Vector, line: Array
 ) -> None:
     """Responses to the patches at `corner`, `corner + step` and so on. Six share each load of the weights."""
-    last = corner + (n_columns - 1) * step
+    _, patch_rows, run, _ = filters.shape
+    last = (n_columns - 1) * step
     for column in range(0, n_columns, 6):
-        at0 = corner + column * step
+        at0 = column * step
         at1, at2, at3 = min(at0 + step, last), min(at0 + 2 * step, last), min(at0 + 3 * step, last)
         at4, at5 = min(at0 + 4 * step, last), min(at0 + 5 * step, last)
         sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = offset
-        for tap in range(len(taps)):
-            weights, shift = load(filters, tap * WIDTH), taps[tap]
-            sum0 = multiply_add(weights, load_splat(pixels, at0 + shift), sum0)
-            sum1 = multiply_add(weights, load_splat(pixels, at1 + shift), sum1)
-            sum2 = multiply_add(weights, load_splat(pixels, at2 + shift), sum2)
-            sum3 = multiply_add(weights, load_splat(pixels, at3 + shift), sum3)
-            sum4 = multiply_add(weights, load_splat(pixels, at4 + shift), sum4)
-            sum5 = multiply_add(weights, load_splat(pixels, at5 + shift), sum5)
+        for patch_row in range(patch_rows):
+            first, taps = corner + patch_row * pixels.shape[2] * pixels.shape[3], (pack * patch_rows + patch_row) * run
+            for tap in range(run):
+                weights = load(filters, (taps + tap) * WIDTH)
+                sum0 = multiply_add(weights, load_splat(pixels, first + at0 + tap), sum0)
+                sum1 = multiply_add(weights, load_splat(pixels, first + at1 + tap), sum1)
+                sum2 = multiply_add(weights, load_splat(pixels, first + at2 + tap), sum2)
+                sum3 = multiply_add(weights, load_splat(pixels, first + at3 + tap), sum3)
+                sum4 = multiply_add(weights, load_splat(pixels, first + at4 + tap), sum4)
+                sum5 = multiply_add(weights, load_splat(pixels, first + at5 + tap), sum5)
         store(line, column * WIDTH, sum0)
         store(line, (column + 1) * WIDTH, sum1)
         store(line, (column + 2) * WIDTH, sum2)
@@ -38,16 +41,9 @@ def _respond(
 
 @kernel
 def convolve_directly(
-    pixels: Array,
-    images: Array,
-    filters: Array,
-    taps: Array,
-    stride: Size,
-    line: Array,
-    response: Response,
-    sinks: Sinks,
+    pixels: Array, images: Array, filters: Array, stride: Size, line: Array, response: Response, sinks: Sinks
 ) -> None:
-    """`filters` is (pack, tap, lane). `taps` says how far each tap's pixel lies from its patch's first."""
+    """`filters` is (pack, patch row, patch column × channel, lane)."""
     _, pixel_rows, pixel_columns, n_channels = pixels.shape
     output_rows, output_columns = len(sinks[0].row_cells), len(sinks[0].column_cells)
     for pack in range(len(filters)):
@@ -57,5 +53,5 @@ def convolve_directly(
                 for start in range(0, output_columns, LINE_LENGTH):
                     stop = min(start + LINE_LENGTH, output_columns)
                     corner = ((image * pixel_rows + row * stride[0]) * pixel_columns + start * stride[1]) * n_channels
-                    _respond(pixels, taps, corner, stride[1] * n_channels, stop - start, filters[pack], offset, line)
+                    _respond(pixels, corner, stride[1] * n_channels, stop - start, filters, pack, offset, line)
                     finish_rows(line, Place(image, (row, row + 1), (start, stop), pack), response, sinks)

@@ -34,14 +34,13 @@ def floats(*shape: int) -> Array:
 
 class DirectWay:
     def __init__(self, packs: Array, route: Route) -> None:
-        self._route, self._filters = route, floats(len(packs), route.filter_values, WIDTH)
-        self._filters[:] = np.moveaxis(packs, 1, -1).reshape(self._filters.shape)
+        n_packs, _, rows, columns, n_channels = packs.shape
+        self._route, self._taps = route, floats(n_packs, rows, columns * n_channels, WIDTH)
+        self._taps[:] = np.moveaxis(packs, 1, -1).reshape(self._taps.shape)
 
     def convolve(self, pixels: Array, images: Array, response: Response, sinks: Sinks) -> None:
-        (rows, columns), n_channels = self._route.patch, self._route.n_channels
-        taps = np.add.outer(np.arange(rows) * pixels[0, 0].size, np.arange(columns * n_channels)).ravel()
         line = floats(1, LINE_LENGTH * WIDTH)
-        convolve_directly(pixels, images, self._filters, taps, self._route.stride, line, response, sinks)
+        convolve_directly(pixels, images, self._taps, self._route.stride, line, response, sinks)
 
 
 class FourierWay:
