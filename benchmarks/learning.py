@@ -82,7 +82,8 @@ def train_huge(n_filters=928, memory="16G"):
     released("extract", "--grid", 4, "--power", 0.5)
     ridge = "train", "--loss", "ridge", "--memory", memory
     ours = cnnpipe(*ridge, output="model.zarr")
-    theirs = released(*ridge, "--decay", api.info("model.zarr")["parameters"]["decay"], "-o", "fixed.zarr")
+    decay = api.info("model.zarr")["parameters"]["decay"]
+    theirs = released(*ridge, "--decay", decay, output="fixed.zarr", most_seconds=2.5 * ours.seconds)
     print_row(f"cross-validated ridge, {len(images):,}×{32 * n_filters:,}", ours, "one fit by cnnpipe 0.1.0", theirs)
 
 

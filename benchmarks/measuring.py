@@ -50,14 +50,14 @@ def process(*command, most_seconds=0):
     return Run(seconds, kilobytes * 1024 / 1e6, output, 0 < most_seconds <= seconds)
 
 
-def cnnpipe(*arguments, output=None, program=(CNNPIPE,)):
+def cnnpipe(*arguments, output=None, program=(CNNPIPE,), most_seconds=0):
     """An earlier output is removed first, since an up-to-date one would only be checked."""
     if output:
         shutil.rmtree(output, ignore_errors=True)
-    return process(*program, *arguments, *(["-o", output] if output else []))
+    return process(*program, *arguments, *(["-o", output] if output else []), most_seconds=most_seconds)
 
 
-def released(*arguments, output=None):
+def released(*arguments, **settings):
     """The first release's command, from the repository's history."""
     if not Path("release").exists():
         archive = subprocess.run(
@@ -66,7 +66,7 @@ def released(*arguments, output=None):
         with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
             files.extractall("release", filter="data")
         compileall.compile_dir("release", quiet=1)
-    return cnnpipe(*arguments, output=output, program=("env", "PYTHONPATH=release", CNNPIPE))
+    return cnnpipe(*arguments, program=("env", "PYTHONPATH=release", CNNPIPE), **settings)
 
 
 def peer(name, *arguments, most_seconds=0):
