@@ -19,7 +19,8 @@ def fetch(name: str, files: list[str]) -> Path:
     repository, _, revision = name.partition("@")
     try:
         with contextlib.nullcontext() if sys.stderr.isatty() else disable_progress_bars():
-            return Path(snapshot_download(repository, revision=revision or None, allow_patterns=files))
+            # One connection serves these few files. Opening more fails in httpcore2 2.19 under a very long timeout.
+            return Path(snapshot_download(repository, revision=revision or None, allow_patterns=files, max_workers=1))
     except LocalEntryNotFoundError as error:
         wanted = " ".join([*CONFIGURATION_FILES, WEIGHTS_FILE])
         raise CnnpipeError(
