@@ -265,3 +265,11 @@ def test_an_enormous_claimed_size_is_refused():
         for tag in ("ImageWidth", "ImageLength", "RowsPerStrip"):
             file.pages[0].tags[tag].overwrite(60_000)
     assert "178,000,000 pixels" in refused("load-images", "a.tif")
+
+
+def test_a_tiff_with_a_cut_colour_table_is_refused():
+    tifffile.imwrite("a.tif", X.astype(np.uint8), photometric="palette", colormap=np.zeros((3, 256), np.uint16))
+    with tifffile.TiffFile("a.tif", mode="r+") as file:
+        file.pages[0].tags["ColorMap"].overwrite(list(range(767)))
+    with pytest.raises(cnnpipe.CnnpipeError, match=r"a\.tif has a damaged colour table"):
+        cnnpipe.load_images("a.tif")

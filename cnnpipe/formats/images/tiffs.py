@@ -165,12 +165,14 @@ def _declared(file: tifffile.TiffFile, page: Any, n_bands: int, path: str) -> De
         offset=offset,
         top=2**page.bitspersample - 1 if has_spare_bits else None,
         is_inverted=page.photometric == PHOTOMETRIC.MINISWHITE,
-        palette=_palette(page.colormap) if has_palette else None,
+        palette=_palette(page.colormap, path) if has_palette else None,
         alpha=alpha,
         alpha_is_doubtful=alpha is not None and page.photometric == PHOTOMETRIC.RGB and n_bands == 4,
     )
 
 
-def _palette(colormap: Array) -> Array:
+def _palette(colormap: Array, path: str) -> Array:
     """TIFF asks for 16-bit colours, and some writers store 8-bit ones."""
+    if np.ndim(colormap) != 2:  # tifffile leaves it flat if it does not divide into red, green and blue.
+        raise BadImageError(f"{path} has a damaged colour table; save the image again")
     return (colormap.T >> 8 if colormap.max() > 255 else colormap.T).astype(np.uint8)
